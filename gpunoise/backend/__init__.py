@@ -1,0 +1,1 @@
+"""Which device owns an array, and how work and memory are spent there."""

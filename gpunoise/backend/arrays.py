@@ -1,0 +1,99 @@
+"""The namespace that owns an array, and moves between devices and libraries."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpunoise.backend import cuda
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array. The two share an interface but no type."""
+HostArray: TypeAlias = NDArray[Any]
+Namespace: TypeAlias = Any
+"""The numpy or cupy module."""
+
+
+def on_gpu(array: object) -> bool:
+    """Whether `array` is a CuPy array. Never imports CuPy."""
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def namespace(array: Array) -> Namespace:
+    """The module whose functions work on `array`."""
+    return sys.modules["cupy"] if on_gpu(array) else np
+
+
+def to_host(array: Array) -> HostArray:
+    """`array` as a NumPy array. On a GPU this waits for all queued work."""
+    return np.asarray(array.get() if on_gpu(array) else array)
+
+
+def move(array: Array, xp: Namespace) -> Array:
+    """`array` in the namespace `xp`, copied only if it lives elsewhere."""
+    if xp is np:
+        return to_host(array)
+    if not on_gpu(array):
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    return xp.asarray(array)
+
+
+def _is_tensor(data: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(data, torch.Tensor)
+
+
+def as_array(data: Any) -> Array:
+    """`data` as a NumPy or CuPy array on the device where it lives, without a copy if it can be."""
+    if on_gpu(data):
+        return data
+    if not _is_tensor(data):
+        return np.asarray(data)
+    tensor = data.detach().resolve_conj().resolve_neg()
+    if tensor.is_floating_point() and tensor.element_size() < 4:
+        tensor = tensor.float()  # NumPy has no bfloat16
+    if tensor.is_cuda:
+        cupy = cuda.require_cupy()
+        with cupy.cuda.Device(tensor.device.index):
+            return cupy.from_dlpack(tensor)
+    if tensor.device.type != "cpu":
+        raise TypeError(
+            f"Tensors on '{tensor.device.type}' are not supported. Pass tensor.cpu() instead."
+        )
+    return np.from_dlpack(tensor)
+
+
+def like(array: Array, model: Any) -> Any:
+    """`array` in the library and on the device of `model`, the caller's own input."""
+    if _is_tensor(model):
+        return sys.modules["torch"].from_dlpack(array).to(model.device)
+    with device_of(model):
+        return move(array, namespace(model))
+
+
+def device_of(array: Array) -> contextlib.AbstractContextManager[Any]:
+    """A context in which the GPU that holds `array`, if any, is the current one."""
+    if on_gpu(array):
+        return namespace(array).cuda.Device(array.device.id)
+    return contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def working_on(array: Array, device: str | None) -> Iterator[Namespace]:
+    """Yield the namespace to compute in: that of `device`, or by default of `array`."""
+    if device not in (None, "cpu", "cuda"):
+        raise ValueError(f"Unknown device {device!r}. Choose 'cpu' or 'cuda'.")
+    with device_of(array):
+        if device is None:
+            yield namespace(array)
+        else:
+            yield np if device == "cpu" else cuda.require_cupy()
+
+
+def device_key(array: Array) -> int | None:
+    """The number of the GPU that holds `array`, or None on the host."""
+    return int(array.device.id) if on_gpu(array) else None

@@ -1,0 +1,108 @@
+"""Finding a GPU, and compiling and launching the kernels in kernels/."""
+
+import functools
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpunoise.errors import DeviceError
+
+COMPILE_OPTIONS = ("--std=c++17",)
+DEFAULT_SHARED_BYTES = 48 * 1024
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries kernels/ inside the package; a checkout has it beside the package.
+KERNEL_FOLDER = (_PACKAGE if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent) / "kernels"
+_C_TYPES = {"float32": "float", "float64": "double"}
+
+
+def why_unavailable() -> str | None:
+    """The reason that no GPU can be used, with its remedy, or None if one can."""
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError:
+        return (
+            "CuPy is not installed. Install cupy-cuda12x or cupy-cuda13x to match your driver "
+            "(the cuda12 and cuda13 extras of gpunoise do so)"
+        )
+    try:
+        # CuPy imports without a driver, so only the runtime can tell.
+        if cupy.cuda.runtime.getDeviceCount() > 0:
+            return None
+        found = "no device"
+    except RuntimeError as error:
+        found = str(error)
+    return (
+        f"CuPy finds no usable GPU ({found}). Install an NVIDIA driver for CuPy's CUDA version "
+        "and check it with nvidia-smi"
+    )
+
+
+def require_cupy() -> Any:
+    """The cupy module, if it has a GPU to work on."""
+    reason = why_unavailable()
+    if reason is not None:
+        raise DeviceError(f"Cannot compute on CUDA: {reason}, or choose the device 'cpu'.")
+    return importlib.import_module("cupy")
+
+
+def device_name() -> str:
+    """The current GPU's product name."""
+    cupy = require_cupy()
+    return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
+
+
+def device_attribute(cupy: Any, name: str) -> int:
+    """An attribute of the current GPU, such as "MultiProcessorCount"."""
+    return int(_attributes(cupy, cupy.cuda.Device().id)[name])
+
+
+@functools.cache
+def _attributes(cupy: Any, device: int) -> dict[str, int]:
+    return dict(cupy.cuda.Device(device).attributes)
+
+
+def instance_name(template: str, dtype: np.dtype[Any], *constants: int | bool) -> str:
+    """The C++ name of a kernel for one element type and its compile-time constants."""
+    arguments = [_C_TYPES[dtype.name], *(str(constant).lower() for constant in constants)]
+    return f"{template}<{', '.join(arguments)}>"
+
+
+def kernel_source(file: str) -> str:
+    """The text of kernels/`file`, marked so that compiler messages name it."""
+    return f'#line 1 "{file}"\n' + (KERNEL_FOLDER / file).read_text(encoding="utf-8")
+
+
+@functools.cache
+def _kernel(cupy: Any, device: int, file: str, name: str) -> Any:
+    module = cupy.RawModule(
+        code=kernel_source(file), options=COMPILE_OPTIONS, name_expressions=[name]
+    )
+    return module.get_function(name)
+
+
+def launch(
+    cupy: Any,
+    file: str,
+    name: str,
+    *,
+    blocks: int,
+    threads: int,
+    arguments: Sequence[Any],
+    shared_bytes: int = 0,
+) -> None:
+    """Run a kernel on the current device and stream. Every launch goes through here.
+
+    CuPy passes arguments as raw bytes, so scalars must be NumPy scalars of the parameter's
+    type and arrays must be contiguous. None is a null pointer.
+    """
+    kernel = _kernel(cupy, cupy.cuda.Device().id, file, name)
+    if shared_bytes > DEFAULT_SHARED_BYTES:
+        # Always the device's limit, so that concurrent callers cannot lower it for each other.
+        kernel.max_dynamic_shared_size_bytes = device_attribute(
+            cupy, "MaxSharedMemoryPerBlockOptin"
+        )
+    kernel((blocks,), (threads,), tuple(arguments), shared_mem=shared_bytes)

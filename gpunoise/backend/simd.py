@@ -1,0 +1,311 @@
+"""Explicit SIMD values for numba.
+
+LLVM's loop vectoriser gives up on nested loops and selects, silently and at ten times the
+cost. A `Lanes` value is 64 bytes of float32 or float64 that is always vector code: one AVX-512
+register, or several narrower ones. It supports + - * / and comparisons, also against
+scalars. Comparisons give a `Mask`, which supports & and |.
+
+Arrays are C-contiguous and addressed by flat index, with no bounds check.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANE_BYTES = 64
+
+# Kernels allocate nothing, so they go without the runtime and its atomic reference counts.
+kernel = numba.njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+"""Decorator for a CPU kernel that Python calls."""
+inlined = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
+"""Decorator for a kernel's helper."""
+
+_INT32 = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    """The numba type of one vector of floats."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.count = LANE_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Lanes({dtype})")
+
+
+class Mask(types.Type):
+    """The numba type of one truth value per lane."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(f"Mask({count})")
+
+
+@register_model(Lanes)
+@register_model(Mask)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Any) -> None:
+        is_mask = isinstance(vector, Mask)
+        element = ir.IntType(1) if is_mask else manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.count))
+
+
+def _broadcast(builder: Any, scalar: Any, count: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
+    first = builder.insert_element(empty, scalar, _INT32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, count), None))
+
+
+def _as_lanes(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
+    if given == lanes:
+        return value
+    return _broadcast(builder, context.cast(builder, value, given, lanes.dtype), lanes.count)
+
+
+def _common_lanes(*operands: Any) -> Lanes | None:
+    vectors = {operand for operand in operands if not isinstance(operand, types.Number)}
+    return vectors.pop() if len(vectors) == 1 and isinstance(next(iter(vectors)), Lanes) else None
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _suffix(lanes: Lanes) -> str:
+    return f"v{lanes.count}f{lanes.dtype.bitwidth}"
+
+
+def _define_binary(function: Any, emit: Callable[..., Any], compares: bool = False) -> None:
+    def result_type(left: Any, right: Any) -> Any:
+        lanes = _common_lanes(left, right)
+        return Mask(lanes.count) if lanes is not None and compares else lanes
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes: Any = _common_lanes(*signature.args)
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_as_lanes(context, builder, *pair, lanes) for pair in pairs))
+
+    type_callable(function)(lambda context: result_type)
+    for operands in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+        lower_builtin(function, *operands)(lower)
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    # "contract" allows fused multiply-adds and nothing else: NaN and the order of sums hold.
+    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",))
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
+
+
+def _choice(symbol: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, a, b), a, b)
+
+
+def _define_logic(function: Any, instruction: str) -> None:
+    type_callable(function)(
+        lambda context: lambda left, right: left if isinstance(left, Mask) else None
+    )
+    lower_builtin(function, Mask, Mask)(
+        lambda context, builder, signature, values: getattr(builder, instruction)(*values)
+    )
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """The larger value in each lane; `b` where either is NaN."""
+    raise TypeError("maximum() exists only in compiled code.")
+
+
+def minimum(a: Any, b: Any) -> Any:
+    """The smaller value in each lane; `b` where either is NaN."""
+    raise TypeError("minimum() exists only in compiled code.")
+
+
+for _name, _instruction in dict(add="fadd", sub="fsub", mul="fmul", truediv="fdiv").items():
+    _define_binary(getattr(operator, _name), _arithmetic(_instruction))
+    _define_binary(getattr(operator, "i" + _name), _arithmetic(_instruction))
+for _name, _symbol in dict(lt="<", le="<=", gt=">", ge=">=", eq="==").items():
+    _define_binary(getattr(operator, _name), _comparison(_symbol), compares=True)
+_define_binary(maximum, _choice(">"))
+_define_binary(minimum, _choice("<"))
+_define_logic(operator.and_, "and_")
+_define_logic(operator.or_, "or_")
+
+
+def _unary(name: str) -> Any:
+    def typed(typing: Any, lanes: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return _call(builder, f"llvm.{name}.{_suffix(lanes)}", values[0].type, values[0])
+
+        return lanes(lanes), emit
+
+    typed.__name__ = name
+    return intrinsic(typed)
+
+
+absolute = _unary("fabs")
+sqrt = _unary("sqrt")
+
+
+@intrinsic
+def lane_count(typing: Any, array: Any) -> Any:
+    """The number of `array`'s elements in one vector, as a constant."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_constant(types.intp, Lanes(array.dtype).count)
+
+    return types.intp(array), emit
+
+
+@intrinsic
+def splat(typing: Any, model: Any, scalar: Any) -> Any:
+    """`scalar` in every lane, with the element type of the array or vector `model`."""
+    lanes = Lanes(model.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _as_lanes(context, builder, values[1], scalar, lanes)
+
+    return lanes(model, scalar), emit
+
+
+@intrinsic
+def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen` in the lanes of `mask` and `otherwise` in the rest. Either may be a scalar."""
+    lanes = Lanes(types.float32 if mask.count == LANE_BYTES // 4 else types.float64)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(
+            values[0],
+            _as_lanes(context, builder, values[1], chosen, lanes),
+            _as_lanes(context, builder, values[2], otherwise, lanes),
+        )
+
+    return lanes(mask, chosen, otherwise), emit
+
+
+@intrinsic
+def mask_bits(typing: Any, mask: Any) -> Any:
+    """An integer whose bit i is lane i of `mask`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], ir.IntType(mask.count))
+        return builder.zext(bits, context.get_value_type(types.intp))
+
+    return types.intp(mask), emit
+
+
+def _address(context: Any, builder: Any, array: Any, values: Any) -> Any:
+    data = context.make_array(array)(context, builder, values[0]).data
+    vector = context.get_value_type(Lanes(array.dtype))
+    return builder.bitcast(builder.gep(data, [values[1]]), vector.as_pointer())
+
+
+def _first_lanes(builder: Any, count: Any, lanes: Lanes) -> Any:
+    positions = ir.Constant(ir.VectorType(_INT32, lanes.count), list(range(lanes.count)))
+    limit = _broadcast(builder, builder.trunc(count, _INT32), lanes.count)
+    return builder.icmp_signed("<", positions, limit)
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """The vector that starts at flat `index`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, values), align=1)
+
+    return Lanes(array.dtype)(array, types.intp), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write a vector from flat `index` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, array, values), align=1)
+
+    return types.void(array, types.intp, Lanes(array.dtype)), emit
+
+
+@intrinsic
+def load_first(typing: Any, array: Any, index: Any, count: Any, padding: Any) -> Any:
+    """Like `load`, but reads at most `count` elements and fills the rest with `padding`."""
+    lanes = Lanes(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, rest = _address(context, builder, array, values), values[3]
+        result = cgutils.alloca_once(builder, context.get_value_type(lanes))
+        whole = builder.icmp_signed(">=", values[2], values[2].type(lanes.count))
+        with builder.if_else(whole, likely=True) as (plain, masked):
+            with plain:
+                builder.store(builder.load(address, align=1), result)
+            with masked:
+                rest = _as_lanes(context, builder, rest, padding, lanes)
+                mask = _first_lanes(builder, values[2], lanes)
+                name = f"llvm.masked.load.{_suffix(lanes)}.p0"
+                builder.store(
+                    _call(builder, name, rest.type, address, _INT32(1), mask, rest), result
+                )
+        return builder.load(result)
+
+    return lanes(array, types.intp, types.intp, padding), emit
+
+
+@intrinsic
+def store_first(typing: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
+    """Like `store`, but writes at most `count` elements."""
+    lanes = Lanes(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, array, values)
+        whole = builder.icmp_signed(">=", values[2], values[2].type(lanes.count))
+        with builder.if_else(whole, likely=True) as (plain, masked):
+            with plain:
+                builder.store(values[3], address, align=1)
+            with masked:
+                mask = _first_lanes(builder, values[2], lanes)
+                name = f"llvm.masked.store.{_suffix(lanes)}.p0"
+                _call(builder, name, ir.VoidType(), values[3], address, _INT32(1), mask)
+
+    return types.void(array, types.intp, types.intp, lanes), emit
+
+
+@intrinsic
+def shift_bits(typing: Any, lanes: Any, places: Any) -> Any:
+    """Each lane's bit pattern shifted left by `places`, or right if that is negative."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        integer = ir.IntType(lanes.dtype.bitwidth)
+        bits = builder.bitcast(values[0], ir.VectorType(integer, lanes.count))
+        amount = _broadcast(builder, integer(abs(places.literal_value)), lanes.count)
+        shift = builder.shl if places.literal_value > 0 else builder.lshr
+        return builder.bitcast(shift(bits, amount), values[0].type)
+
+    return (lanes(lanes, places), emit) if isinstance(places, types.IntegerLiteral) else None
+
+
+@intrinsic
+def or_bits(typing: Any, lanes: Any, scalar: Any) -> Any:
+    """Each lane's bit pattern combined with that of the float `scalar`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        integers = ir.VectorType(ir.IntType(lanes.dtype.bitwidth), lanes.count)
+        other = _as_lanes(context, builder, values[1], scalar, lanes)
+        bits = builder.or_(builder.bitcast(values[0], integers), builder.bitcast(other, integers))
+        return builder.bitcast(bits, values[0].type)
+
+    return lanes(lanes, scalar), emit
+
+
+def aligned_zeros(count: int, dtype: Any) -> Any:
+    """Flat scratch space that starts on a cache line, so that no vector straddles two."""
+    spare = np.zeros(count + LANE_BYTES, dtype)
+    start = -spare.ctypes.data % LANE_BYTES // spare.itemsize
+    return spare[start : start + count]
