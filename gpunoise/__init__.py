@@ -1,0 +1,46 @@
+"""Measure and remove noise in images and hyperspectral cubes, on NumPy or CuPy arrays."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gpunoise.errors import ConvergenceWarning, DeviceError
+
+if TYPE_CHECKING:
+    from gpunoise import metrics, simulate
+    from gpunoise.api import bgmm_tucker, denoise, nmog_tucker
+    from gpunoise.denoisers.tucker.result import NoiseMixture, TuckerFit
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConvergenceWarning",
+    "DeviceError",
+    "NoiseMixture",
+    "TuckerFit",
+    "bgmm_tucker",
+    "denoise",
+    "metrics",
+    "nmog_tucker",
+    "simulate",
+]
+
+# Loaded on first use, so that importing the package or asking for --help does not wait for numba.
+_SUBMODULES = ("metrics", "simulate")
+_HOMES = {
+    "NoiseMixture": "denoisers.tucker.result",
+    "TuckerFit": "denoisers.tucker.result",
+    "bgmm_tucker": "api",
+    "denoise": "api",
+    "nmog_tucker": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,5 @@
+"""`python -m gpunoise`"""
+
+from gpunoise.cli.app import main
+
+main()

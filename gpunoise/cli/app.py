@@ -1,0 +1,117 @@
+"""The commands and their options. Heavy modules load inside a command, so --help is quick."""
+
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import gpunoise
+
+app = typer.Typer(
+    help="Measure and remove noise in images and hyperspectral cubes.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+DEMO_PICTURE = Path("gpunoise-demo.png")
+
+Device = Annotated[str, typer.Option(help="cpu, cuda, or auto for the GPU if there is one.")]
+Method = Annotated[str, typer.Option(help="auto, bgmm-tucker or nmog-tucker.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing output file.")]
+ChannelAxis = Annotated[int | None, typer.Option(help="The axis of the bands, if not the last.")]
+NoData = Annotated[float | None, typer.Option(help="A value that marks missing data.")]
+
+
+@app.command()
+def demo(
+    case: Annotated[str, typer.Option(help="The noise to add, such as gaussian.")] = "mixed",
+    output: Annotated[Path, typer.Option(help="Where to save the picture.")] = DEMO_PICTURE,
+    seed: Annotated[int, typer.Option(min=0, help="Fixes the noise that is drawn.")] = 0,
+    method: Method = "auto",
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Add noise to the Indian Pines cube, remove it, and save a picture."""
+    from gpunoise.cli import demo, files, terminal
+
+    files.check_output(output, overwrite or output == DEMO_PICTURE)
+    demo.check_picture_format(output)
+    chosen = terminal.choose_device(device)
+    clean, noisy = gpunoise.simulate.noise_case(demo.indian_pines(), case, seed=seed)
+    print(f"Scene:  Indian Pines, {terminal.describe_shape(clean.shape)}, with {case} noise")
+    started = time.perf_counter()
+    with terminal.progress_bar() as progress:
+        denoised = gpunoise.denoise(noisy, method, device=chosen, progress=progress)
+    seconds = time.perf_counter() - started
+    before, after = (gpunoise.metrics.band_psnr(clean, cube) for cube in (noisy, denoised))
+    print(f"PSNR:   {before.mean():.2f} dB before, {after.mean():.2f} dB after")
+    print(f"Time:   {seconds:.2f} s")
+    with files.replacing(output, overwrite or output == DEMO_PICTURE) as stream:
+        figure = demo.draw(clean, noisy, denoised, before, after)
+        figure.savefig(stream, format=output.suffix[1:].lower())
+    print(f"Saved:  {output}")
+
+
+@app.command()
+def denoise(
+    source: Annotated[Path, typer.Argument(metavar="IN", help="A .npy cube or picture.")],
+    output: Annotated[Path, typer.Argument(metavar="OUT", help="The .npy file to write.")],
+    method: Method = "auto",
+    device: Device = "auto",
+    channel_axis: ChannelAxis = None,
+    nodata: NoData = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Denoise the array in a .npy file."""
+    import numpy as np
+
+    from gpunoise.cli import files, terminal
+
+    cube = files.read_array(source)
+    if output.suffix.lower() != ".npy":
+        raise ValueError(f"Cannot write {output}: the output's name must end in .npy.")
+    files.check_output(output, overwrite, source)
+    chosen = terminal.choose_device(device)
+    started = time.perf_counter()
+    with terminal.progress_bar() as progress:
+        denoised = gpunoise.denoise(
+            cube, method, channel_axis=channel_axis, nodata=nodata, device=chosen, progress=progress
+        )
+    with files.replacing(output, overwrite) as stream:
+        np.save(stream, denoised)
+    print(f"Saved:  {output}, {terminal.describe_shape(denoised.shape)} {denoised.dtype}")
+    print(f"Time:   {time.perf_counter() - started:.2f} s")
+
+
+@app.command()
+def info(
+    source: Annotated[Path | None, typer.Argument(metavar="[IN]", help="A .npy file.")] = None,
+    channel_axis: ChannelAxis = None,
+    nodata: NoData = None,
+) -> None:
+    """Describe this installation and its devices, or the array in a file."""
+    from gpunoise.cli import describe
+
+    facts = (
+        describe.installation() if source is None else describe.file(source, channel_axis, nodata)
+    )
+    for name, value in facts.items():
+        print(f"{name + ':':<16}{value}")
+
+
+def main() -> None:
+    """Run a command. A user's mistake ends in one line and status 1, and Ctrl-C in status 130."""
+    warnings.formatwarning = lambda message, *place, **named: f"Warning: {message}\n"
+    try:
+        app(prog_name="gpunoise")
+    except (ValueError, TypeError, OSError, MemoryError, gpunoise.DeviceError) as error:
+        message = str(error) or type(error).__name__
+        for keyword in ("channel_axis", "nodata"):
+            option = "--" + keyword.replace("_", "-")
+            message = message.replace(f" {keyword}", f" {option}")
+        sys.exit(f"Error: {message}")

@@ -1,0 +1,1 @@
+"""The denoisers, each written once against an array namespace and the primitives in ops."""

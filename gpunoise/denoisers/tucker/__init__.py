@@ -1,0 +1,1 @@
+"""BGMM-Tucker and NMoG-Tucker. docs/model.md gives the mathematics."""

@@ -1,0 +1,163 @@
+"""The whole fit: start, learn on a bounded number of tiles, then stream the rest."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray
+from gpunoise.backend.memory import chunk_elements, require_memory
+from gpunoise.backend.threads import map_chunks, serial_blas, thread_count
+from gpunoise.denoisers.tucker import tiles
+from gpunoise.denoisers.tucker.block import Block, Shared
+from gpunoise.denoisers.tucker.inference import Inference
+from gpunoise.denoisers.tucker.result import NoiseMixture, TuckerFit
+from gpunoise.denoisers.tucker.scene import Scene, orthonormal_span
+from gpunoise.denoisers.tucker.settings import Settings
+from gpunoise.denoisers.tucker.spectral import SpectralModel
+from gpunoise.denoisers.tucker.start import find_start
+from gpunoise.denoisers.tucker.tucker_form import Projection
+from gpunoise.inputs import Cube
+from gpunoise.noise.levels import BandUnits
+from gpunoise.noise.mixture import MixturePosterior
+from gpunoise.noise.survey import Survey, survey
+
+Progress = Callable[[str, int, int], None]
+"""Called with a stage's name, the steps of it that are done, and how many it has at most."""
+
+
+def fit_tucker(cube: Cube, settings: Settings, progress: Progress) -> TuckerFit:
+    """Fit the model to `cube` on the device that holds it."""
+    progress("Reading", 0, 1)
+    with serial_blas():
+        found = survey(cube)
+        if not len(found.active):
+            return _unchanged(found)
+        try:
+            return _fit(found, settings, progress)
+        except FloatingPointError as error:
+            if settings.precision is not None:
+                raise FloatingPointError(
+                    f"{error} Leave precision unset, or lower the ranks."
+                ) from None
+        return _fit(found, replace(settings, precision="float64"), progress)
+
+
+def _fit(found: Survey, settings: Settings, progress: Progress) -> TuckerFit:
+    progress("Measuring the noise", 0, 1)
+    scene = Scene(found, find_start(found, settings), settings)
+    xp, model = scene.xp, scene.start.model
+    cuts = tiles.cut(found.occupied, scene.side)
+    learning = tiles.spread_out(cuts, scene.learning_pixels)
+    chunk = chunk_elements(xp) // len(found.active)
+    first, rest = (tiles.batches(xp, cuts[part], chunk) for part in (learning, ~learning))
+    remedy = "Give lower ranks or a smaller tile, or denoise the cube in parts."
+    require_memory(xp, scene.bytes_needed(first), remedy)
+
+    blocks = map_chunks(xp, scene.block, first)
+    inference = Inference(blocks, model, settings.mode_weights, scene.coupling)
+    converged = False
+    while not converged and len(inference.elbo) < settings.max_iterations:
+        progress("Fitting", len(inference.elbo), settings.max_iterations)
+        converged = inference.step() < settings.tolerance and len(inference.elbo) > 1
+
+    shared, scene.ranks = inference.shared, inference.spatial_ranks()
+    output = _Output(scene, orthonormal_span(shared.spectral_basis))
+    map_chunks(xp, lambda pair: output.put(*pair), list(zip(first, blocks, strict=True)))
+    blocks.clear()
+    _stream(scene, shared, rest, output, progress)
+    return TuckerFit(
+        found.cube.restore(output.cube),
+        _describe_noise(found, model, inference.mixtures[2]),
+        np.array(inference.elbo),
+        np.array(inference.columns),
+        converged,
+        shared.weights,
+        shared.coupling,
+        scene.side,
+        found.cube,
+        _projection(found, model.units, output.pictures, output.span, settings),
+    )
+
+
+class _Output:
+    """The denoised cube and its pictures in the spectral basis, filled in tile by tile."""
+
+    def __init__(self, scene: Scene, span: HostArray) -> None:
+        cube, dtype = scene.found.cube, scene.start.model.dtype
+        self.scene, self.span = scene, span
+        self.cube = cube.values.astype(cube.dtype, order="C")
+        self.pictures = scene.xp.zeros((*cube.shape[:2], span.shape[1]), dtype)
+        self._span_on_device = scene.xp.asarray(span.astype(dtype))
+
+    def put(self, batch: tiles.Batch, block: Block) -> None:
+        self.scene.write(self.cube, batch, block)
+        pictures = block.estimate.reshape(-1, len(self.span)) @ self._span_on_device
+        self.pictures[batch.window] = pictures.reshape(*batch.shape, self.span.shape[1])
+
+
+def _stream(
+    scene: Scene, shared: Shared, batches: list[tiles.Batch], output: _Output, progress: Progress
+) -> None:
+    """Fit each batch by itself under the `shared` parameters. Nothing returns to the host."""
+    xp = scene.xp
+    # Each sweep leaves about this share of the distance to the fixed point.
+    tie = shared.coupling * (1 - max(shared.weights))
+    sweeps = 1 if tie < 0.05 else 2 + min(int(2 * tie), 8)
+
+    def finish(batch: tiles.Batch) -> Array:
+        block = scene.block(batch)
+        for _ in range(sweeps):
+            block.sweep(shared)
+        output.put(batch, block)
+        return block.soundness()
+
+    step, checks = (32 * thread_count() if xp is np else 1), []
+    for done in range(0, len(batches), step):
+        progress("Denoising", done, len(batches))
+        checks += map_chunks(xp, finish, batches[done : done + step])
+    if checks and not bool(xp.isfinite(xp.stack(checks)).all()):
+        raise FloatingPointError("A posterior precision is not positive definite.")
+
+
+def _describe_noise(found: Survey, model: SpectralModel, mixture: MixturePosterior) -> NoiseMixture:
+    order = np.argsort(-mixture.precisions)
+    noise = NoiseMixture.none(found.cube.shape[2], len(order))
+    noise.weights[found.active] = mixture.weights[order].T
+    noise.deviations[found.active] = model.units.scale[:, None] / np.sqrt(mixture.precisions[order])
+    noise.clipped_at[found.active] = model.bounds.clipped_at.T
+    noise.truncated_at[found.active] = model.bounds.truncated_at.T
+    noise.stuck_at[found.active] = model.stuck.T
+    return noise
+
+
+def _projection(
+    found: Survey, units: BandUnits, pictures: Array, span: HostArray, settings: Settings
+) -> Projection:
+    """The projection with the constant bands put back."""
+    bands = found.cube.shape[2]
+    offset, whole_span = found.constants.copy(), np.zeros((bands, span.shape[1]))
+    # A constant band has no noise of its own, so it borrows a scale that keeps it accurate.
+    scale = np.where(offset != 0, np.abs(offset) / 1e3, 1.0)
+    offset[found.active], scale[found.active] = units.offset, units.scale
+    whole_span[found.active] = span
+    most = (None, None, None) if settings.ranks is None else settings.ranks
+    return Projection(pictures, whole_span, BandUnits(offset, scale), most)
+
+
+def _unchanged(found: Survey) -> TuckerFit:
+    """The fit of a cube whose every band is constant."""
+    cube, nothing = found.cube, np.empty(0)
+    pictures = cube.xp.zeros((*cube.shape[:2], 0))
+    return TuckerFit(
+        cube.restore(cube.values.astype(cube.dtype)),
+        NoiseMixture.none(cube.shape[2]),
+        nothing,
+        nothing,
+        True,
+        (0.0, 0.0, 1.0),
+        0.0,
+        max(cube.shape[:2]),
+        cube,
+        _projection(found, BandUnits(nothing, nothing), pictures, np.empty((0, 0)), Settings()),
+    )

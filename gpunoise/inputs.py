@@ -1,0 +1,166 @@
+"""What every public function does with an array before and after its own work."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, Namespace, as_array, like, move, namespace
+
+
+def result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """float64 for float64 and for integers wider than 16 bits, else float32."""
+    return np.dtype(np.float64 if dtype.itemsize > (4 if dtype.kind == "f" else 2) else np.float32)
+
+
+@dataclass(frozen=True)
+class Cube:
+    """A caller's array, checked and viewed as (rows, cols, bands). It is never written to."""
+
+    values: Array
+    masks: tuple[Array, ...]
+    """Each is True where values are declared missing, and has their shape."""
+    nodata: float | None
+    source: Any
+    """The object that the caller passed."""
+    channel_axis: int | None
+    """Where the bands were, or None for a 2-D picture."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.values.shape
+
+    @property
+    def xp(self) -> Namespace:
+        return namespace(self.values)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of results."""
+        return result_dtype(self.values.dtype)
+
+    @property
+    def result_bytes(self) -> int:
+        return int(self.values.size * self.dtype.itemsize)
+
+    def bands_last(self, array: Array) -> Array:
+        """View an array in the caller's axis order as (rows, cols, bands)."""
+        return _bands_last(array, self.channel_axis)
+
+    def on(self, xp: Namespace) -> "Cube":
+        """The same cube in the namespace `xp`."""
+        if xp is self.xp:
+            return self
+        masks = tuple(move(mask, xp) for mask in self.masks)
+        return Cube(move(self.values, xp), masks, self.nodata, self.source, self.channel_axis)
+
+    def read(self, window: Any = ...) -> Array:
+        """A new, contiguous float array of `values[window]`, with NaN wherever data is missing."""
+        xp, raw = self.xp, self.values[window]
+        floats = raw.astype(self.dtype, order="C")
+        absent = [mask[window] for mask in self.masks]
+        if raw.dtype.kind == "f":
+            absent.append(xp.isinf(floats))
+        if self.nodata is not None:
+            absent.append(floats == self.nodata)
+        for mask in absent:
+            xp.copyto(floats, np.nan, where=mask)
+        return floats
+
+    def restore(self, array: Array) -> Any:
+        """A (rows, cols, bands) result in the caller's axis order, library and device."""
+        if self.channel_axis is None:
+            array = array[:, :, 0]
+        else:
+            array = namespace(array).moveaxis(array, 2, self.channel_axis)
+        result = like(array, self.source)
+        if isinstance(self.source, np.ma.MaskedArray):
+            mask = np.ma.getmaskarray(self.source).copy()
+            return np.ma.MaskedArray(result, mask, fill_value=self.source.fill_value)
+        return result
+
+
+def as_cube(
+    data: Any,
+    channel_axis: int | None = None,
+    missing: Any = None,
+    nodata: float | None = None,
+) -> Cube:
+    """Check `data` and view it as a cube, without copying it."""
+    values = as_array(data)
+    _check_values(values)
+    xp = namespace(values)
+    axis = _band_axis(values.shape, channel_axis)
+    masks = []
+    if isinstance(data, np.ma.MaskedArray) and data.mask is not np.ma.nomask:
+        masks.append(np.ma.getmaskarray(data))
+    if missing is not None:
+        masks.append(_full_mask(move(as_array(missing), xp), values.shape, axis))
+    if nodata is not None:
+        # As the data's own type holds it: a header prints float32's lowest value rounded.
+        held_as = values.dtype if values.dtype.kind == "f" else np.float64
+        with np.errstate(over="ignore"):
+            nodata = float(np.asarray(nodata, dtype=np.float64).astype(held_as))
+    masks = [_bands_last(mask, axis) for mask in masks]
+    return Cube(_bands_last(values, axis), tuple(masks), nodata, data, axis)
+
+
+def _bands_last(array: Array, axis: int | None) -> Array:
+    return array[:, :, None] if axis is None else namespace(array).moveaxis(array, axis, 2)
+
+
+def _check_values(values: Array) -> None:
+    if values.dtype.kind == "c":
+        raise TypeError(
+            "The data is complex. Pass its magnitude, or its real and imaginary parts in turn."
+        )
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"Expected an array of numbers, not of {values.dtype}.")
+    if values.ndim not in (2, 3):
+        raise ValueError(
+            f"Expected a 2-D picture or a 3-D cube, but the data has {values.ndim} dimensions: "
+            f"shape {values.shape}. Reshape it to (rows, cols, bands), or pass one cube at a time."
+        )
+    if values.size == 0:
+        raise ValueError(f"The data is empty: its shape is {values.shape}. Check how it was cut.")
+
+
+def _band_axis(shape: tuple[int, ...], channel_axis: int | None) -> int | None:
+    if len(shape) == 2:
+        if channel_axis is not None:
+            raise ValueError("A 2-D picture has no band axis. Leave out channel_axis.")
+        return None
+    if channel_axis is None:
+        # A single row with many bands, such as 1×69×50, must still pass.
+        if (
+            shape[0] <= 16
+            and min(shape[1:]) >= max(16 * shape[0], 64)
+            and (shape[0] > 1 or shape[1] == shape[2] or shape[2] > 640)
+        ):
+            raise ValueError(
+                f"The shape {shape} looks like (bands, rows, cols). Pass channel_axis=0 if it "
+                "is, or channel_axis=-1 if the bands come last."
+            )
+        return 2
+    if not isinstance(channel_axis, int | np.integer) or not -3 <= channel_axis < 3:
+        raise ValueError(f"channel_axis is {channel_axis!r}, but a cube has axes 0, 1 and 2.")
+    return int(channel_axis) % 3
+
+
+def _full_mask(mask: Array, shape: tuple[int, ...], axis: int | None) -> Array:
+    if mask.dtype != np.bool_:
+        raise TypeError(
+            f"missing= must be boolean, True where data is absent, not {mask.dtype}. "
+            "To mark one value as absent, use nodata=."
+        )
+    xp = namespace(mask)
+    if axis is not None and mask.shape == shape[:axis] + shape[axis + 1 :]:
+        return xp.broadcast_to(xp.expand_dims(mask, axis), shape)
+    if mask.ndim != len(shape) or any(
+        given not in (1, size) for given, size in zip(mask.shape, shape, strict=True)
+    ):
+        raise ValueError(
+            f"missing= has shape {mask.shape}. Give it the data's shape, {shape}, or one value "
+            "for each pixel."
+        )
+    return xp.broadcast_to(mask, shape)

@@ -1,0 +1,1 @@
+"""Models of noise, and their estimation from data."""

@@ -1,0 +1,156 @@
+"""The limits of each band's values, given by the caller or found in the data.
+
+A clipped side moves values that would pass it onto it, as a sensor does. On a truncated side
+they never occur, and nothing piles up.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.noise.survey import Survey, order_statistics
+
+_OPEN = np.array([[-np.inf], [np.inf]])
+_INWARD = np.array([[1.0], [-1.0]])
+_EDGE_VALUES = 16
+"""How many of a band's most extreme values judge whether its histogram ends in a wall."""
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Lower and upper limits as (2, bands), infinite where a side is not of that kind."""
+
+    clipped_at: HostArray
+    truncated_at: HostArray
+
+    @classmethod
+    def open(cls, bands: int) -> "Bounds":
+        """No limit on either side."""
+        return cls(np.tile(_OPEN, bands), np.tile(_OPEN, bands))
+
+    @property
+    def limits(self) -> HostArray:
+        """(2, bands): the limits, of whichever kind."""
+        return np.where(np.isfinite(self.clipped_at), self.clipped_at, self.truncated_at)
+
+    @property
+    def any(self) -> bool:
+        """Whether any band has a limit."""
+        return bool(np.isfinite(self.limits).any())
+
+
+def _at(limits: HostArray, chosen: HostArray) -> HostArray:
+    return np.where(chosen, limits, _OPEN)
+
+
+def _counts_at_edge(sample: Array, edges: HostArray) -> tuple[HostArray, HostArray]:
+    """How often each of `edges` (2, bands) occurs, and how often the next value inside it."""
+    xp, on_device = namespace(sample), namespace(sample).asarray(edges.astype(sample.dtype))
+    above = xp.where(sample > on_device[0], sample, np.inf).min(axis=0)
+    below = xp.where(sample < on_device[1], sample, -np.inf).max(axis=0)
+    values = (on_device[0], on_device[1], above, below)
+    counts = to_host(xp.stack([(sample == value).sum(axis=0) for value in values]))
+    return counts[:2], counts[2:]
+
+
+def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: HostArray) -> Bounds:
+    """Clip each side whose extreme value repeats far more often than its neighbour.
+
+    Dead lines and impulses repeat too, but on their own and wherever they like. A clipped value
+    has others just inside it, or lies where the `fit` from the other bands leans its way.
+    """
+    xp = namespace(sample)
+    pile, neighbour = _counts_at_edge(sample, extremes)
+    piled = (pile >= 3 * neighbour + 2) & (neighbour > 0)
+    if piled.any():
+
+        def count_within(distance: HostArray) -> HostArray:
+            inner = xp.asarray(extremes + _INWARD * distance)
+            counts = [(sample < inner[0]).sum(axis=0), (sample > inner[1]).sum(axis=0)]
+            return to_host(xp.stack(counts)) - pile
+
+        # With coarse counts, the nearest value that can occur may lie further in.
+        close = np.maximum(count_within(deviations / 4), neighbour * (count_within(deviations) > 0))
+        approached = close >= pile / 20
+        piled &= approached | _leans_outward(extremes, sample, fit, pile)
+    return Bounds(_at(extremes, piled), _at(extremes, np.zeros_like(piled)))
+
+
+def _leans_outward(edges: HostArray, sample: Array, fit: Array, pile: HostArray) -> HostArray:
+    """Whether `fit` is nearer to each edge where the sample is on it, by more than chance."""
+    xp, observed = namespace(sample), ~namespace(sample).isnan(sample)
+
+    def mean_over(values: Array, chosen: Array) -> Array:
+        return xp.where(chosen, values, 0).sum(axis=0) / xp.maximum(chosen.sum(axis=0), 1)
+
+    signal = fit.astype(np.float64)
+    signal -= mean_over(signal, observed)
+    spread = np.sqrt(to_host(mean_over(signal * signal, observed)))
+    leans = [mean_over(signal, sample == edge) for edge in xp.asarray(edges.astype(sample.dtype))]
+    least = spread * np.maximum(0.3, 3 / np.sqrt(np.maximum(pile, 1)))
+    return -_INWARD * to_host(xp.stack(leans)) > least
+
+
+def given_bounds(bounds: Any, found: Survey, sample: Array) -> Bounds:
+    """The caller's (low, high): clipped on a side where values pile on it, else truncated."""
+    limits = _parse(bounds, found.cube.shape[2])[:, found.active]
+    # Rounded as the data was, so that 0.1 bounds float32 values clipped at 0.1.
+    stored = found.cube.values.dtype if found.cube.values.dtype.kind == "f" else np.float64
+    with np.errstate(over="ignore"):
+        limits = limits.astype(stored).astype(np.float64)
+    outside = np.argwhere(_INWARD * (found.extremes - limits) < 0)
+    if len(outside):
+        side, band = outside[0]
+        raise ValueError(
+            f"The data lies outside the given bounds: band {found.active[band]} holds "
+            f"{found.extremes[side, band]:g}, {('below', 'above')[side]} {limits[side, band]:g}. "
+            "Widen the bounds, mark such values with nodata=, or leave bounds out."
+        )
+    pile, neighbour = _counts_at_edge(sample, limits)
+    # One sensor treats all its bands alike, even those that seldom reach the limit.
+    piled = (pile > neighbour + 1 + 3 * np.sqrt(neighbour)).any(axis=1, keepdims=True)
+    return Bounds(_at(limits, piled), _at(limits, ~piled))
+
+
+def _parse(bounds: Any, bands: int) -> HostArray:
+    try:
+        low, high = bounds
+        sides = [-np.inf if low is None else low, np.inf if high is None else high]
+        limits = np.stack([np.broadcast_to(to_host(side).astype(float), bands) for side in sides])
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"bounds is {bounds!r}. Give 'auto', None or (low, high), where each side is a "
+            f"number, None, or one number for each of the {bands} bands."
+        ) from None
+    if not (limits[0] < limits[1]).all():
+        raise ValueError(f"bounds is {bounds!r}, but the lower bound must be below the upper one.")
+    return limits
+
+
+def find_truncation(
+    known: Bounds, extremes: HostArray, sample: Array, fit: Array, deviations: HostArray
+) -> Bounds:
+    """Add to `known` the sides where the noise is cut off, judged by an unbounded `fit`.
+
+    Gaussian noise blurs every histogram by its deviation, so a sharper end is suspect. Speckle
+    and uniform noise end sharply too. Only truncation also keeps the noise near the edge strong
+    and skews it inward like a half-normal.
+    """
+    xp, truncated = namespace(sample), np.zeros(extremes.shape, bool)
+    share = min(0.05, _EDGE_VALUES / len(sample))
+    inner = order_statistics(sample, ~xp.isnan(sample), (share, 1 - share))
+    gap = _INWARD * (inner - extremes) / deviations
+    sharp = (gap > 0) & (gap < 0.2) & ~np.isfinite(known.limits)
+    for side in np.flatnonzero(sharp.mean(axis=1) >= 0.25):
+        edge, scale = xp.asarray(extremes[side]), xp.asarray(_INWARD[side] / deviations)
+        near = xp.asarray(sharp[side]) & ((fit - edge) * scale < 1.4) & ~xp.isnan(sample)
+        residual = xp.where(near, (sample - fit) * scale, 0)
+        square = residual * residual
+        count, second, third = to_host(
+            xp.stack([near.sum(), square.sum(), (square * residual).sum()])
+        )
+        if count >= 500 and second > 0.55 * count:
+            truncated[side] = sharp[side] & (0.4 < third / count / (second / count) ** 1.5 < 1.3)
+    return Bounds(known.clipped_at, np.where(truncated, extremes, known.truncated_at))

@@ -1,0 +1,54 @@
+"""Values at which a detector sticks, as in dead lines and saturated impulses.
+
+They say nothing of the signal, and they break a mixture: a component can shrink onto the
+repeated value without limit and drag the band's fit with it. So they get zero weight.
+"""
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+
+_LEAST_DISTINCT = 32
+"""Coarser bands repeat their values anyway."""
+
+
+def find_stuck_values(sample: Array, clipped_at: HostArray) -> HostArray:
+    """(2, bands): each band's lowest and highest stuck value, or NaN.
+
+    Such a value fills 1% of the (pixels, bands) `sample` or more, occurs far more often than
+    the values beside it, and is not where the band is clipped.
+    """
+    xp, run = namespace(sample), max(8, len(sample) // 100)
+    if len(sample) <= 4 * run:
+        return np.full(clipped_at.shape, np.nan)
+    ordered = xp.sort(xp.ascontiguousarray(xp.where(xp.isnan(sample), np.inf, sample).T), axis=1)
+    repeats = (ordered[:, run:] == ordered[:, :-run]) & xp.isfinite(ordered[:, run:])
+    varied = (ordered[:, 1:] > ordered[:, :-1]).sum(axis=1) >= _LEAST_DISTINCT
+    if not bool((repeats.any(axis=1) & varied).any()):
+        return np.full(clipped_at.shape, np.nan)
+
+    def count(value: Array) -> Array:
+        return (sample == value).sum(axis=0)
+
+    found = []
+    for value in (
+        xp.where(repeats, ordered[:, run:], np.inf).min(axis=1),
+        xp.where(repeats, ordered[:, run:], -np.inf).max(axis=1),
+    ):
+        above = xp.where(sample > value, sample, np.inf).min(axis=0)
+        below = xp.where(sample < value, sample, -np.inf).max(axis=0)
+        piled = count(value) >= 8 * xp.maximum(xp.maximum(count(above), count(below)), 1)
+        found.append(xp.where(piled & varied, value, np.nan))
+    values = to_host(xp.stack(found)).astype(np.float64)
+    return np.where((values == clipped_at[0]) | (values == clipped_at[1]), np.nan, values)
+
+
+def drop_stuck(values: Array, stuck: Array) -> None:
+    """Set stuck values to NaN, in place.
+
+    A pixel that holds them in most of its bands is fill or a real, flat object, and is kept.
+    """
+    xp = namespace(values)
+    matches = (values == stuck[0]) | (values == stuck[1])
+    matches &= 2 * matches.sum(axis=-1, keepdims=True) <= values.shape[-1]
+    xp.copyto(values, np.nan, where=matches)

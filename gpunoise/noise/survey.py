@@ -1,0 +1,146 @@
+"""A first look at a cube: which bands carry data, over what range, and a sample of pixels."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.backend.memory import chunk_elements
+from gpunoise.backend.threads import map_chunks
+from gpunoise.inputs import Cube
+
+SAMPLE_ELEMENTS = 1 << 19
+SAMPLE_PIXELS_PER_BAND = 16
+FENCE_SPANS = 100
+"""Values this many times a band's usual span outside that span are fill, not measurements."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass over a cube found. Statistics cover the `active` bands only."""
+
+    cube: Cube
+    active: HostArray
+    """Indices of the bands that are neither constant nor wholly missing."""
+    extremes: HostArray
+    """(2, active): each band's least and greatest value."""
+    constants: HostArray
+    """(bands,): the value of each constant band, and zero for all others."""
+    occupied: HostArray
+    """(rows, cols): True where a pixel has a value in an active band."""
+    sample_at: tuple[Array, Array]
+    """Rows and columns of the sample: a regular grid where no data is missing."""
+    fences: Array | None = None
+    """(2, active): values beyond these count as missing. None if no value lies that far out."""
+    _active_on_device: Array | None = None
+
+    def read(self, window: Any) -> Array:
+        """The active bands of `cube.read(window)`."""
+        values = self.cube.read(window)
+        if self._active_on_device is not None:
+            values = values.take(self._active_on_device, axis=-1)
+        if self.fences is not None:
+            outside = (values < self.fences[0]) | (values > self.fences[1])
+            self.cube.xp.copyto(values, np.nan, where=outside)
+        return values
+
+    def write(self, output: Array, window: Any, values: Array, absent: Array) -> None:
+        """Put active bands into `output[window]`. All else keeps the cube's own values."""
+        xp, merged = self.cube.xp, self.cube.values[window].astype(output.dtype)
+        if self._active_on_device is None:
+            xp.copyto(merged, values, where=~absent)
+        else:
+            original = merged.take(self._active_on_device, axis=-1)
+            merged[..., self._active_on_device] = xp.where(absent, original, values)
+        output[window] = merged
+
+
+def survey(cube: Cube) -> Survey:
+    """Read the whole cube once, in strips."""
+    xp, bands = cube.xp, cube.shape[2]
+    extremes, present = _scan(cube)
+    if np.isinf(extremes[0]).all():
+        raise ValueError(
+            "The data holds nothing but NaN or other missing values. Check how it was read, "
+            "and what missing= and nodata= mark."
+        )
+    active = np.flatnonzero(extremes[1] > extremes[0])
+    subset = None if len(active) == bands else xp.asarray(active)
+    # A constant band, such as a dead one set to zero, often runs on through a no-data border.
+    occupied = present > 0 if subset is None else _scan(cube, subset)[1] > 0
+    rows, cols = _sample_grid(occupied, len(active))
+    constants = np.where(extremes[0] == extremes[1], extremes[0], 0.0)
+    fields = (
+        cube,
+        active,
+        extremes[:, active],
+        constants,
+        occupied,
+        (xp.asarray(rows), xp.asarray(cols)),
+    )
+    unfenced = Survey(*fields, None, subset)
+    return Survey(*fields, _fences(unfenced) if len(active) else None, subset)
+
+
+def _scan(cube: Cube, bands: Array | None = None) -> tuple[HostArray, HostArray]:
+    """Each band's extremes, and for each pixel whether it has a value, among `bands`."""
+    xp, (rows, cols, depth) = cube.xp, cube.shape
+    if bands is not None and not len(bands):
+        return np.empty((2, 0)), np.zeros((rows, cols), bool)
+    step = max(1, 4 * chunk_elements(xp) // (cols * depth))
+
+    def scan_strip(top: int) -> tuple[Array, Array, Array]:
+        strip = cube.read(slice(top, top + step))
+        strip = strip if bands is None else strip.take(bands, axis=2)
+        absent = xp.isnan(strip)
+        xp.copyto(strip, np.inf, where=absent)
+        low = strip.min(axis=(0, 1))
+        xp.copyto(strip, -np.inf, where=absent)
+        return low, strip.max(axis=(0, 1)), ~absent.all(axis=2)
+
+    lows, highs, present = zip(*map_chunks(xp, scan_strip, range(0, rows, step)), strict=True)
+    extremes = xp.stack([xp.stack(lows).min(axis=0), xp.stack(highs).max(axis=0)])
+    return to_host(extremes).astype(np.float64), to_host(xp.concatenate(present))
+
+
+def _sample_grid(occupied: HostArray, bands: int) -> tuple[HostArray, HostArray]:
+    wanted = max(SAMPLE_ELEMENTS // max(bands, 1), SAMPLE_PIXELS_PER_BAND * bands)
+    share = min(1.0, wanted / max(int(occupied.sum()), 1))
+    rows = np.flatnonzero(occupied.any(axis=1))
+    rows = rows[_evenly(np.arange(len(rows)), math.sqrt(share))]
+    grid = occupied[rows]
+    kept = grid & _evenly(grid.cumsum(axis=1) - 1, min(1.0, wanted / max(int(grid.sum()), 1)))
+    which_row, cols = np.nonzero(kept)
+    return rows[which_row], cols
+
+
+def _evenly(positions: HostArray, share: float) -> HostArray:
+    """True for an evenly spaced `share` of consecutive positions, the first among them."""
+    return np.floor(positions * share) > np.floor((positions - 1) * share)
+
+
+def order_statistics(values: Array, included: Array, shares: tuple[float, ...]) -> HostArray:
+    """(shares, bands): quantiles of the `included` (pixels, bands) values. NaN if there are none."""
+    xp = namespace(values)
+    ordered = xp.sort(xp.ascontiguousarray(xp.where(included, values, np.inf).T), axis=1)
+    last = xp.maximum(included.sum(axis=0) - 1, 0)
+    positions = xp.rint(last[:, None] * xp.asarray(shares)).astype(np.int64)
+    found = to_host(xp.take_along_axis(ordered, positions, axis=1)).T.astype(np.float64)
+    return np.where(np.isfinite(found), found, np.nan)
+
+
+def _fences(found: Survey) -> Array | None:
+    """Limits that shut out undeclared fill such as −3.4e38, which would swamp every sum."""
+    xp, sample = found.cube.xp, found.read(found.sample_at)
+    extremes = xp.asarray(found.extremes.astype(sample.dtype))
+    low, high = order_statistics(
+        sample, (sample > extremes[0]) & (sample < extremes[1]), (0.01, 0.99)
+    )
+    reach = FENCE_SPANS * (high - low)
+    fences = np.stack([low - reach, high + reach])
+    crossed = (reach > 0) & np.stack([found.extremes[0] < fences[0], found.extremes[1] > fences[1]])
+    if not crossed.any():
+        return None
+    return xp.asarray(np.where(crossed, fences, found.extremes).astype(sample.dtype))

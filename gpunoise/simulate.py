@@ -1,0 +1,188 @@
+"""Standard noise cases, for comparing denoisers on a clean cube.
+
+A seed fixes the draw on one backend. NumPy and CuPy have different generators.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, device_of, namespace
+from gpunoise.inputs import as_cube
+
+__all__ = ["CASES", "Simulation", "noise_case"]
+
+
+class Simulation(NamedTuple):
+    """A denoiser's input and the reference to score it against."""
+
+    clean: Any
+    noisy: Any
+
+
+@dataclass
+class _Draw:
+    """One draw of noise for the scaled cube `clean`."""
+
+    clean: Array
+    sigma: float
+    speckle_variance: float
+    seed: int | None
+
+    def __post_init__(self) -> None:
+        self.xp = namespace(self.clean)
+        seeds = np.random.SeedSequence(self.seed).generate_state(2)
+        self.per_band = np.random.default_rng(int(seeds[0]))
+        self.per_element = self.xp.random.default_rng(int(seeds[1]))
+
+    def normal(self) -> Array:
+        return self.per_element.standard_normal(self.clean.shape, dtype=self.clean.dtype)
+
+    def uniform(self, shape: tuple[int, ...]) -> Array:
+        return self.per_element.random(shape, dtype=self.clean.dtype)
+
+    def gaussian(self) -> Array:
+        return self.clean + self.sigma * self.normal()
+
+    def non_iid(self) -> Array:
+        levels = self.per_band.uniform(10, 70, self.clean.shape[2]) / 255
+        return self.clean + self.xp.asarray(levels, dtype=self.clean.dtype) * self.normal()
+
+    def mixed(self) -> Array:
+        xp, rng, noisy = self.xp, self.per_band, self.non_iid()
+        _, cols, bands = noisy.shape
+
+        def third_of_bands() -> list[int]:
+            return [int(band) for band in rng.choice(bands, round(bands / 3), replace=False)]
+
+        def some_columns() -> Any:
+            return rng.choice(cols, max(1, round(rng.uniform(0.05, 0.15) * cols)), replace=False)
+
+        offsets, dead, share = (
+            np.zeros((cols, bands)),
+            np.zeros((cols, bands), bool),
+            np.zeros(bands),
+        )
+        for band in third_of_bands():
+            columns = some_columns()
+            offsets[columns, band] = rng.uniform(-0.25, 0.25, len(columns))
+        for band in third_of_bands():
+            dead[some_columns(), band] = True
+        for band in third_of_bands():
+            share[band] = rng.choice([0.1, 0.3, 0.5, 0.7])
+        noisy += xp.asarray(offsets, dtype=noisy.dtype)
+        noisy *= xp.asarray(~dead)
+        chance, limit = self.uniform(noisy.shape), xp.asarray(share, dtype=noisy.dtype)
+        return xp.where(chance < limit, (chance < limit / 2).astype(noisy.dtype), noisy)
+
+    def speckle(self) -> Array:
+        width = math.sqrt(12 * self.speckle_variance)
+        return self.clean * (1 + width * (self.uniform(self.clean.shape) - 0.5))
+
+    def clipped(self) -> Array:
+        return self.xp.clip(self.gaussian(), 0, 1)
+
+    def truncated(self) -> Array:
+        noisy = self.gaussian()
+        flat, clean = noisy.reshape(-1), self.clean.reshape(-1)
+        outside = self.xp.flatnonzero((flat < 0) | (flat > 1))
+        while outside.size:
+            noise = self.per_element.standard_normal(outside.size, dtype=flat.dtype)
+            flat[outside] = redrawn = clean[outside] + self.sigma * noise
+            outside = outside[(redrawn < 0) | (redrawn > 1)]
+        return noisy
+
+    def gaussian_speckle(self) -> Array:
+        return self.xp.where(self.uniform(self.clean.shape) < 0.5, self.gaussian(), self.speckle())
+
+    def correlated(self) -> Array:
+        noise, correlation = self.normal(), 0.5
+        for band in range(1, noise.shape[2]):
+            noise[:, :, band] *= math.sqrt(1 - correlation**2)
+            noise[:, :, band] += correlation * noise[:, :, band - 1]
+        return self.clean + self.sigma * noise
+
+
+_NOISES: dict[str, Callable[[_Draw], Array]] = {
+    "gaussian": _Draw.gaussian,
+    "non-iid": _Draw.non_iid,
+    "mixed": _Draw.mixed,
+    "speckle": _Draw.speckle,
+    "clipped": _Draw.clipped,
+    "truncated": _Draw.truncated,
+    "gaussian-speckle": _Draw.gaussian_speckle,
+    "correlated": _Draw.correlated,
+    "resampled": _Draw.gaussian,
+}
+CASES = tuple(_NOISES)
+"""The names that `noise_case` takes."""
+
+
+def noise_case(
+    cube: Any,
+    case: str = "gaussian",
+    *,
+    seed: int | None = None,
+    sigma: float | None = None,
+    speckle_variance: float = 0.1,
+    interpolation: str = "nearest",
+    channel_axis: int | None = None,
+) -> Simulation:
+    """Scale each band of `cube` to [0, 1], add the noise named `case`, and return both cubes.
+
+    `sigma` is the Gaussian deviation: by default 0.15 for "clipped" and "truncated", else 0.05.
+    "non-iid" and "mixed" draw their own for each band. `interpolation`, "nearest" or
+    "bilinear", is how "resampled" turns both cubes by 20°.
+    """
+    if case not in _NOISES:
+        raise ValueError(f"Unknown noise case {case!r}. Choose one of: {', '.join(CASES)}.")
+    if interpolation not in ("nearest", "bilinear"):
+        raise ValueError(f"Unknown interpolation {interpolation!r}. Choose nearest or bilinear.")
+    if sigma is None:
+        sigma = 0.15 if case in ("clipped", "truncated") else 0.05
+    if not (0 <= sigma <= 10 and 0 <= speckle_variance <= 10):
+        raise ValueError(
+            "sigma and speckle_variance must lie between 0 and 10, as the bands are scaled to "
+            "[0, 1]. Divide a deviation in 8-bit counts by 255."
+        )
+    checked = as_cube(cube, channel_axis)
+    with device_of(checked.values):
+        clean = _scale_bands(checked.read())
+        noisy = _NOISES[case](_Draw(clean, float(sigma), float(speckle_variance), seed))
+        noisy += 0 * clean  # impulses must not land where data is missing
+        if case == "resampled":
+            clean, noisy = (_rotate(part, 20, interpolation) for part in (clean, noisy))
+        return Simulation(checked.restore(clean), checked.restore(noisy))
+
+
+def _scale_bands(cube: Array) -> Array:
+    xp = namespace(cube)
+    absent = xp.isnan(cube)
+    low = xp.where(absent, np.inf, cube).min(axis=(0, 1))
+    span = xp.where(absent, -np.inf, cube).max(axis=(0, 1)) - low
+    return (cube - low) / xp.where(span > 0, span, 1)
+
+
+def _rotate(cube: Array, degrees: float, interpolation: str) -> Array:
+    """Turn `cube` about its centre within its own frame, with NaN outside."""
+    xp, (rows, cols, _) = namespace(cube), cube.shape
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    down, across = xp.arange(rows)[:, None] - (rows - 1) / 2, xp.arange(cols) - (cols - 1) / 2
+    row = cos * down + sin * across + (rows - 1) / 2
+    col = cos * across - sin * down + (cols - 1) / 2
+    inside = (row >= 0) & (row <= rows - 1) & (col >= 0) & (col <= cols - 1)
+
+    def at(row: Array, col: Array) -> Array:
+        return cube[xp.clip(row, 0, rows - 1).astype(int), xp.clip(col, 0, cols - 1).astype(int)]
+
+    if interpolation == "nearest":
+        turned = at(xp.rint(row), xp.rint(col))
+    else:
+        top, left = xp.floor(row), xp.floor(col)
+        below, right = (part[:, :, None].astype(cube.dtype) for part in (row - top, col - left))
+        upper, lower = ((1 - right) * at(r, left) + right * at(r, left + 1) for r in (top, top + 1))
+        turned = (1 - below) * upper + below * lower
+    return xp.where(inside[:, :, None], turned, np.nan)
