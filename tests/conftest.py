@@ -1,0 +1,46 @@
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gpunoise.backend import cuda
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=15,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    """Put the emulator in CuPy's place."""
+    if sys.platform != "linux" or shutil.which("g++") is None:
+        pytest.skip("the emulator needs Linux and g++")
+    from tests.emulator.module import cupy
+
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    return cupy
+
+
+@pytest.fixture(params=["numpy", "emulated", pytest.param("cuda", marks=pytest.mark.cuda)])
+def xp(request):
+    """Each backend's array namespace in turn."""
+    if request.param == "numpy":
+        return np
+    if request.param == "emulated":
+        return request.getfixturevalue("emulated")
+    if (reason := cuda.why_unavailable()) is not None:
+        pytest.skip(reason)
+    return cuda.require_cupy()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(2024)

@@ -1,0 +1,1 @@
+"""A stand-in for CuPy that runs the real launch code and the real .cu files on the CPU."""

@@ -1,0 +1,34 @@
+"""Cubes that the tests make for themselves."""
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from gpunoise.backend.arrays import to_host
+
+
+def planted_tucker(rng, shape=(36, 32, 24), ranks=(5, 6, 4)):
+    """A cube of exactly these ranks, with a deviation of about 0.2."""
+    factors = [rng.normal(size=pair) for pair in zip(shape, ranks, strict=True)]
+    cube = np.einsum("abc,ia,jb,kc->ijk", rng.normal(size=ranks), *factors, optimize=True)
+    return 0.2 * cube / cube.std()
+
+
+def landscape(rng, shape=(40, 36, 32), materials=4):
+    """Mixtures of a few smooth spectra in textured patches, with each band spanning [0, 1]."""
+    rows, cols, bands = shape
+    fields = gaussian_filter(rng.normal(size=(rows, cols, materials)), (3, 3, 0))
+    shares = np.exp(2 * fields / fields.std() + 0.5 * rng.normal(size=fields.shape))
+    spectra = gaussian_filter(rng.random((materials, bands)), (0, 1.5))
+    cube = shares / shares.sum(axis=2, keepdims=True) @ spectra
+    cube -= cube.min(axis=(0, 1))
+    return cube / cube.max(axis=(0, 1))
+
+
+def noisy_landscape(rng, shape=(40, 36, 32), sigma=0.05):
+    clean = landscape(rng, shape)
+    return clean, (clean + sigma * rng.normal(size=shape)).astype(np.float32)
+
+
+def psnr(clean, estimate):
+    """In dB for a peak of 1, over all values that both hold."""
+    return -10 * np.log10(np.nanmean((to_host(estimate) - clean) ** 2))
