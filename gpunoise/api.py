@@ -44,7 +44,7 @@ def bgmm_tucker(
             weight and are replaced by the fit.
         ranks: The most columns along rows, columns and bands; any of them may be None.
             Pruning starts from these.
-        components: The number of Gaussians in the noise mixture, 1 to 8.
+        components: The number of Gaussians in the noise mixture, 1 to 6.
         mode_weights: w, the three modes' shares of the estimate, which sum to 1.
         coupling: ξ, how tightly the modes are tied, in units of the noise precision.
         tile: The side of the tiles that the row and column modes factorise. With spatial

@@ -42,7 +42,7 @@ class _Pair:
     def over_strips(
         self, function: Callable[[Array, Array, Array], Array], overlap: int = 0
     ) -> HostArray:
-        """`function(reference, estimate, present)` of each strip, with zero where data is absent."""
+        """`function(reference, estimate, present)` of each strip, with absent data as zero."""
         xp, (rows, cols, bands) = self.xp, self.shape
         step = max(1, 4 * overlap, chunk_elements(xp) // (cols * bands))
 
@@ -159,7 +159,7 @@ def sam(reference: Any, estimate: Any, *, channel_axis: int | None = None) -> fl
 
 
 def ergas(reference: Any, estimate: Any, *, channel_axis: int | None = None) -> float:
-    """100 × the root mean, over bands, of squared error over squared mean. Zero means are left out."""
+    """100 × the root mean over bands of squared error / squared mean, where that is not zero."""
     pair = _Pair(reference, estimate, channel_axis)
     scored = pair.scored & (pair.sums != 0)
     if not scored.any():

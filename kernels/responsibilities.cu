@@ -59,7 +59,7 @@ __device__ inline void truncate(Term<T>& term, T alpha, T beta, T deviation) {
 }
 
 template <typename T, int L, int KIND>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(256, 1)
 responsibilities(const T* __restrict__ data, const T* __restrict__ fit,
                  const T* __restrict__ variance, const T* __restrict__ anchor,
                  T* __restrict__ weight, T* __restrict__ target, const T* __restrict__ table,

@@ -173,7 +173,7 @@ posterior_per_warp(const T* __restrict__ precision, const T* __restrict__ inform
 // Dynamic shared memory holds one column of rank + 1 values, then the matrix unless `spill`
 // gives each block room for it in global memory. The information is the matrix's last line.
 template <typename T>
-__global__ void __launch_bounds__(1024)
+__global__ void __launch_bounds__(1024, 1)
 posterior_per_block(const T* __restrict__ precision, const T* __restrict__ information,
                     const T* __restrict__ prior, T* __restrict__ mean, T* __restrict__ moments,
                     T* __restrict__ log_determinant, bool* __restrict__ failed, long long rows,

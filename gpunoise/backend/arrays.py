@@ -70,7 +70,9 @@ def as_array(data: Any) -> Array:
 def like(array: Array, model: Any) -> Any:
     """`array` in the library and on the device of `model`, the caller's own input."""
     if _is_tensor(model):
-        return sys.modules["torch"].from_dlpack(array).to(model.device)
+        array = array if model.is_cuda else to_host(array)
+        with device_of(array):
+            return sys.modules["torch"].from_dlpack(array).to(model.device)
     with device_of(model):
         return move(array, namespace(model))
 

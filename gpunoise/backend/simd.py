@@ -129,10 +129,10 @@ def minimum(a: Any, b: Any) -> Any:
     raise TypeError("minimum() exists only in compiled code.")
 
 
-for _name, _instruction in dict(add="fadd", sub="fsub", mul="fmul", truediv="fdiv").items():
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _define_binary(getattr(operator, _name), _arithmetic(_instruction))
     _define_binary(getattr(operator, "i" + _name), _arithmetic(_instruction))
-for _name, _symbol in dict(lt="<", le="<=", gt=">", ge=">=", eq="==").items():
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
     _define_binary(getattr(operator, _name), _comparison(_symbol), compares=True)
 _define_binary(maximum, _choice(">"))
 _define_binary(minimum, _choice("<"))

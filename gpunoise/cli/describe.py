@@ -38,7 +38,7 @@ def file(path: Path, channel_axis: int | None, nodata: float | None) -> dict[str
         "File": str(path),
         "Shape": f"{describe_shape(cube.shape)} (rows, columns, bands)",
         "Type": str(cube.values.dtype),
-        "Idle bands": f"{cube.shape[2] - len(found.active)} constant or missing",
+        "Idle bands": f"{cube.shape[2] - len(found.active)} constant, two-valued or missing",
     }
     if len(found.active):
         facts["Empty pixels"] = f"{1 - found.occupied.mean():.1%}"

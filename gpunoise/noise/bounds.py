@@ -74,7 +74,8 @@ def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: Ho
         # With coarse counts, the nearest value that can occur may lie further in.
         close = np.maximum(count_within(deviations / 4), neighbour * (count_within(deviations) > 0))
         approached = close >= pile / 20
-        piled &= approached | _leans_outward(extremes, sample, fit, pile)
+        attached = count_within(10 * deviations) > 0
+        piled &= approached | (attached & _leans_outward(extremes, sample, fit, pile))
     return Bounds(_at(extremes, piled), _at(extremes, np.zeros_like(piled)))
 
 
@@ -135,8 +136,8 @@ def find_truncation(
     """Add to `known` the sides where the noise is cut off, judged by an unbounded `fit`.
 
     Gaussian noise blurs every histogram by its deviation, so a sharper end is suspect. Speckle
-    and uniform noise end sharply too. Only truncation also keeps the noise near the edge strong
-    and skews it inward like a half-normal.
+    and uniform noise end sharply too. Only truncation also has many fits near the edge, with
+    residuals like a half-normal's: about 0.75 of the band's deviation, and a skew of about 0.8.
     """
     xp, truncated = namespace(sample), np.zeros(extremes.shape, bool)
     share = min(0.05, _EDGE_VALUES / len(sample))
@@ -151,6 +152,7 @@ def find_truncation(
         count, second, third = to_host(
             xp.stack([near.sum(), square.sum(), (square * residual).sum()])
         )
-        if count >= 500 and second > 0.55 * count:
-            truncated[side] = sharp[side] & (0.4 < third / count / (second / count) ** 1.5 < 1.3)
+        if count >= max(500, 0.06 * len(sample) * sharp[side].sum()) and second > 0:
+            strength, skew = np.sqrt(second / count), third / count / (second / count) ** 1.5
+            truncated[side] = sharp[side] & (0.55 < strength < 0.85 and 0.4 < skew < 1.4)
     return Bounds(known.clipped_at, np.where(truncated, extremes, known.truncated_at))

@@ -1,7 +1,7 @@
 """First estimates of each band's noise level, and the units that make it about 1."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,8 @@ FEW_PIXELS = 12
 """With fewer pixels than this, nothing can, and the data is taken to be free of noise."""
 NOISE_FLOOR = 1e-6
 """The least noise that a band is taken to have, as a share of its spread."""
+_SMOOTH = 0.6
+"""Steps between neighbours, relative to white noise's, at a correlation of 0.64."""
 _MAD_PER_DEVIATION = 0.6744897501960817
 
 
@@ -62,41 +64,72 @@ def standard_bounds(
         )
 
 
-def first_units(found: Survey, sample: Array) -> tuple[BandUnits, HostArray]:
-    """Each band's mean and noise level, and its spread, from the (pixels, bands) `sample`."""
+class FirstLevels(NamedTuple):
+    """Per band, in the data's own units."""
+
+    units: BandUnits
+    """The mean and the noise level."""
+    spread: HostArray
+    ceiling: HostArray
+    """The most that the noise can be. Finite for a band with a picture of its own."""
+
+
+def first_levels(found: Survey, sample: Array) -> FirstLevels:
+    """Noise as what the other bands cannot explain, in the (pixels, bands) `sample`."""
     xp, observed = namespace(sample), ~namespace(sample).isnan(sample)
     # Divided by its range first, so that no square can overflow or vanish.
-    low, span = found.extremes[0], np.diff(found.extremes, axis=0)[0]
-    if found.fences is not None:
-        fences = to_host(found.fences).astype(np.float64)
-        low, span = fences.mean(axis=0), fences[1] - fences[0]
-    values = xp.where(observed, (sample - xp.asarray(low)) / xp.asarray(span), 0)
+    limits = found.extremes if found.fences is None else to_host(found.fences).astype(np.float64)
+    low, span = limits[0], limits[1] - limits[0]
     counts = xp.maximum(observed.sum(axis=0), 1)
-    means = values.sum(axis=0) / counts
-    values = (values - means) * observed
+    means = xp.where(observed, sample - xp.asarray(low), 0).sum(axis=0) / counts + xp.asarray(low)
+
+    def centred(values: Array) -> Array:
+        return xp.where(xp.isnan(values), 0, (values - means) / xp.asarray(span))
+
+    values = centred(sample)
     covariance = to_host(values.T @ values / xp.sqrt(counts[:, None] * counts))
     spread = np.sqrt(np.diag(covariance))
     spread = np.where(spread > 1e-12, spread, 1.0)
+    residual, filters = _regress(covariance / np.outer(spread, spread), len(sample))
 
-    noise = spread * _unexplained(covariance / np.outer(spread, spread), len(sample))
-    noise, spread = noise * span, spread * span
+    # What the others cannot explain is still signal if it is smooth along rows and columns.
+    (rows, cols), (height, width, _) = found.sample_at, found.cube.shape
+    neighbours = [(xp.abs(rows - 1), cols)] * (height > 1) + [(rows, xp.abs(cols - 1))] * (
+        width > 1
+    )
+    steps = [(values - centred(found.read(at))) * 0.5**0.5 for at in neighbours]
+    to_residuals = xp.asarray(filters * spread / spread[:, None])
+
+    def level(values: Array) -> HostArray:
+        return np.sqrt(to_host(((values * observed) ** 2).sum(axis=0) / counts))
+
+    noise = residual * spread
+    of_residual = np.max([level(step @ to_residuals) for step in steps], axis=0)
+    of_residual *= noise / np.maximum(level(values @ to_residuals), 1e-300)
+    rough = np.minimum(of_residual, np.max([level(step) for step in steps], axis=0))
+    ceiling = np.where(rough < _SMOOTH * noise, np.maximum(rough, NOISE_FLOOR * spread), np.inf)
+    noise, spread, ceiling = noise * span, spread * span, ceiling * span
+    noise = np.minimum(noise, ceiling)
     if len(noise) < FEW_BANDS:
         noise = np.fmin(noise, _neighbour_noise(found, sample))
-    units = BandUnits(low + to_host(means) * span, np.maximum(noise, NOISE_FLOOR * spread))
-    return units, spread
+    units = BandUnits(to_host(means), np.maximum(noise, NOISE_FLOOR * spread))
+    return FirstLevels(units, spread, ceiling)
 
 
-def _unexplained(correlation: HostArray, pixels: int) -> HostArray:
-    """Each band's residual deviation when regressed on others, as many as the pixels support."""
+def _regress(correlation: HostArray, pixels: int) -> tuple[HostArray, HostArray]:
+    """Regress each band on as many others as the pixels support.
+
+    Returns the residuals' deviations, and the matrix that turns spectra into residuals.
+    """
     bands = len(correlation)
-    residual = np.zeros(bands)
+    variance, filters = np.zeros(bands), np.zeros((bands, bands))
     if pixels >= FEW_PIXELS:
         for group in np.array_split(np.arange(bands), -(-bands // (pixels // 3))):
-            block = correlation[np.ix_(group, group)] + NOISE_FLOOR**2 * np.eye(len(group))
-            energies, directions = np.linalg.eigh(block)
-            inverse_diagonal = directions**2 @ (1 / np.maximum(energies, NOISE_FLOOR**2))
-            residual[group] = pixels / (pixels - len(group)) / inverse_diagonal
-    return np.sqrt(residual)
+            energies, directions = np.linalg.eigh(correlation[np.ix_(group, group)])
+            inverse = directions / np.maximum(energies, NOISE_FLOOR**2) @ directions.T
+            variance[group] = pixels / (pixels - len(group)) / np.diag(inverse)
+            filters[np.ix_(group, group)] = inverse / np.diag(inverse)
+    return np.sqrt(variance), filters
 
 
 def _neighbour_noise(found: Survey, sample: Array) -> HostArray:

@@ -17,6 +17,8 @@ PRECISION_PRIOR = 1e-6
 """Shape a₀ and rate b₀ of the Gamma prior on each precision τ."""
 WEIGHT_PRIOR = 1e-3
 """Concentration α₀ of the Dirichlet prior on each band's weights π."""
+MAX_PRECISION = 1e4
+"""Keeps a component from collapsing onto values that are fitted exactly."""
 _DISTINCT = 2 * np.log(1.3)
 
 
@@ -33,9 +35,9 @@ class MixturePosterior:
     def from_sums(cls, counts: HostArray, squares: HostArray) -> "MixturePosterior":
         """The conjugate update from Σ⟨Z⟩ and Σ⟨Z⟩e, both (components, bands)."""
         total = counts.sum(axis=1)
-        # Truncation subtracts from each e, so a sum over few elements can come out negative.
-        spread = np.maximum(squares.sum(axis=1), 0)
-        return cls(PRECISION_PRIOR + total / 2, PRECISION_PRIOR + spread / 2, WEIGHT_PRIOR + counts)
+        shape = PRECISION_PRIOR + total / 2
+        rate = np.maximum(PRECISION_PRIOR + squares.sum(axis=1) / 2, shape / MAX_PRECISION)
+        return cls(shape, rate, WEIGHT_PRIOR + counts)
 
     @classmethod
     def even(cls, deviations: HostArray, counts: HostArray) -> "MixturePosterior":
@@ -43,12 +45,11 @@ class MixturePosterior:
         shares = np.tile(counts / len(deviations), (len(deviations), 1))
         return cls.from_sums(shares, shares * deviations[:, None] ** 2)
 
-    def merged(self) -> "MixturePosterior":
-        """Components pooled where their deviations are too close to tell apart, narrowest first."""
+    def merged(self, count: int | None = None) -> "MixturePosterior":
+        """The nearest components pooled, until `count` are left or all can be told apart."""
         order = np.argsort(-self.precisions)
-        firsts = np.flatnonzero(
-            np.diff(np.log(self.precisions[order]), prepend=np.inf) < -_DISTINCT
-        )
+        gaps = -np.diff(np.log(self.precisions[order]), prepend=np.inf)
+        firsts = np.sort(np.argsort(-gaps)[: count or np.sum(gaps > _DISTINCT)])
         shape, rate, concentration = (
             np.add.reduceat(part[order], firsts)
             for part in (self.shape, self.rate, self.concentration)

@@ -1,12 +1,12 @@
 """A first look at a cube: which bands carry data, over what range, and a sample of pixels."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.backend.arrays import Array, HostArray, Namespace, namespace, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.inputs import Cube
@@ -23,7 +23,7 @@ class Survey:
 
     cube: Cube
     active: HostArray
-    """Indices of the bands that are neither constant nor wholly missing."""
+    """Indices of the bands that hold more than two values. The others are idle."""
     extremes: HostArray
     """(2, active): each band's least and greatest value."""
     constants: HostArray
@@ -60,35 +60,33 @@ class Survey:
 def survey(cube: Cube) -> Survey:
     """Read the whole cube once, in strips."""
     xp, bands = cube.xp, cube.shape[2]
-    extremes, present = _scan(cube)
+    extremes, occupied = _scan(cube)
     if np.isinf(extremes[0]).all():
         raise ValueError(
             "The data holds nothing but NaN or other missing values. Check how it was read, "
             "and what missing= and nodata= mark."
         )
-    active = np.flatnonzero(extremes[1] > extremes[0])
-    subset = None if len(active) == bands else xp.asarray(active)
-    # A constant band, such as a dead one set to zero, often runs on through a no-data border.
-    occupied = present > 0 if subset is None else _scan(cube, subset)[1] > 0
-    rows, cols = _sample_grid(occupied, len(active))
     constants = np.where(extremes[0] == extremes[1], extremes[0], 0.0)
-    fields = (
-        cube,
-        active,
-        extremes[:, active],
-        constants,
-        occupied,
-        (xp.asarray(rows), xp.asarray(cols)),
+    active = np.flatnonzero(extremes[1] > extremes[0])
+    if len(active):
+        # A band of two values is a mask or a flag, and has no noise.
+        sample = cube.read(_sample_grid(xp, occupied, bands))
+        low, high = (xp.asarray(side.astype(sample.dtype)) for side in extremes)
+        active = np.flatnonzero(to_host(((sample > low) & (sample < high)).any(axis=0)))
+    subset = None if len(active) == bands else xp.asarray(active)
+    if subset is not None and len(active):
+        # An idle band, such as a dead one set to zero, often runs on through a no-data border.
+        occupied = _scan(cube, subset)[1]
+    sample_at = _sample_grid(xp, occupied, len(active))
+    unfenced = Survey(
+        cube, active, extremes[:, active], constants, occupied, sample_at, None, subset
     )
-    unfenced = Survey(*fields, None, subset)
-    return Survey(*fields, _fences(unfenced) if len(active) else None, subset)
+    return replace(unfenced, fences=_fences(unfenced)) if len(active) else unfenced
 
 
 def _scan(cube: Cube, bands: Array | None = None) -> tuple[HostArray, HostArray]:
     """Each band's extremes, and for each pixel whether it has a value, among `bands`."""
     xp, (rows, cols, depth) = cube.xp, cube.shape
-    if bands is not None and not len(bands):
-        return np.empty((2, 0)), np.zeros((rows, cols), bool)
     step = max(1, 4 * chunk_elements(xp) // (cols * depth))
 
     def scan_strip(top: int) -> tuple[Array, Array, Array]:
@@ -105,7 +103,7 @@ def _scan(cube: Cube, bands: Array | None = None) -> tuple[HostArray, HostArray]
     return to_host(extremes).astype(np.float64), to_host(xp.concatenate(present))
 
 
-def _sample_grid(occupied: HostArray, bands: int) -> tuple[HostArray, HostArray]:
+def _sample_grid(xp: Namespace, occupied: HostArray, bands: int) -> tuple[Array, Array]:
     wanted = max(SAMPLE_ELEMENTS // max(bands, 1), SAMPLE_PIXELS_PER_BAND * bands)
     share = min(1.0, wanted / max(int(occupied.sum()), 1))
     rows = np.flatnonzero(occupied.any(axis=1))
@@ -113,7 +111,7 @@ def _sample_grid(occupied: HostArray, bands: int) -> tuple[HostArray, HostArray]
     grid = occupied[rows]
     kept = grid & _evenly(grid.cumsum(axis=1) - 1, min(1.0, wanted / max(int(grid.sum()), 1)))
     which_row, cols = np.nonzero(kept)
-    return rows[which_row], cols
+    return xp.asarray(rows[which_row]), xp.asarray(cols)
 
 
 def _evenly(positions: HostArray, share: float) -> HostArray:
@@ -122,7 +120,7 @@ def _evenly(positions: HostArray, share: float) -> HostArray:
 
 
 def order_statistics(values: Array, included: Array, shares: tuple[float, ...]) -> HostArray:
-    """(shares, bands): quantiles of the `included` (pixels, bands) values. NaN if there are none."""
+    """(shares, bands): quantiles of the `included` (pixels, bands) values, or NaN if none."""
     xp = namespace(values)
     ordered = xp.sort(xp.ascontiguousarray(xp.where(included, values, np.inf).T), axis=1)
     last = xp.maximum(included.sum(axis=0) - 1, 0)

@@ -17,7 +17,7 @@ from gpunoise.backend.threads import map_ranges
 
 KERNEL_FILE = "responsibilities.cu"
 THREADS = 256
-MAX_COMPONENTS = 8
+MAX_COMPONENTS = 6
 # Sums of up to this many terms are kept in the element type; longer ones in float64.
 SHORT_SUM = 256
 

@@ -140,9 +140,20 @@ class Block:
         for axis, update in enumerate(self.spatial_updates):
             self.bases[axis] = factors.pruned(update, shared.observation_precision(axis))
 
-    def soundness(self) -> Array:
-        """A number that is finite unless a solve has failed."""
-        return self.estimate.sum() + sum(update.divergence for update in self.spatial_updates)
+    def finish(self, shared: Shared) -> Array:
+        """A last sweep, without the bases and variances that nothing will read.
+
+        Returns a number that is finite unless a solve has failed.
+        """
+        self.prune(shared)
+        failures = sum(update.divergence for update in self.spatial_updates)
+        for mode, basis in zip(self.modes, [*self.bases, shared.spectral_basis], strict=True):
+            assigned = mode.assign(shared, self.estimate)
+            rows = factors.update_coefficients(mode.unfolding, basis, assigned)
+            mode.fit = mode.unfolding.product(basis.mean, rows.mean, mode.data.shape)
+            failures = failures + namespace(rows.mean).where(rows.failed.any(), np.nan, 0.0)
+        self.update_estimate(shared)
+        return failures
 
     def mode_errors(self, shared: Shared) -> Array:
         """(3, 2): each mode's Σ t Var(u·v) and Σ t e, under the spectral mode's weights t."""

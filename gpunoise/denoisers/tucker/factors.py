@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpunoise.backend.arrays import Array, Namespace, device_key, namespace
+from gpunoise.ops.matmul import matmul
 from gpunoise.ops.responsibilities import Responsibilities
 from gpunoise.ops.row_posteriors import RowPosteriors, packed_size, row_posteriors
 
@@ -45,7 +46,7 @@ class Unfolding(NamedTuple):
         """The arranged array of `shape` whose matrices are leftᵀ · right."""
         if self.axis == 2:
             left, right = right, left
-        return (left.swapaxes(1, 2) @ right).reshape(shape)
+        return matmul(left.swapaxes(1, 2), right).reshape(shape)
 
 
 SPECTRAL = Unfolding(2)
@@ -211,8 +212,8 @@ def update_coefficients(
 ) -> RowPosteriors:
     """q(V), given q(U), q(γ) and q(Z)."""
     return row_posteriors(
-        basis.second_moment @ unfolding.matrices(assigned.weight),
-        basis.mean @ unfolding.matrices(assigned.target),
+        matmul(basis.second_moment, unfolding.matrices(assigned.weight)),
+        matmul(basis.mean, unfolding.matrices(assigned.target)),
         basis.column_precisions,
     )
 
@@ -222,8 +223,8 @@ def basis_equations(
 ) -> BasisEquations:
     """The normal equations of U's rows, given q(V) and q(Z)."""
     return BasisEquations(
-        coefficients.second_moment @ unfolding.matrices(assigned.weight).swapaxes(1, 2),
-        coefficients.mean @ unfolding.matrices(assigned.target).swapaxes(1, 2),
+        matmul(coefficients.second_moment, unfolding.matrices(assigned.weight).swapaxes(1, 2)),
+        matmul(coefficients.mean, unfolding.matrices(assigned.target).swapaxes(1, 2)),
         _column_sums(coefficients),
     )
 

@@ -66,6 +66,7 @@ def _fit(found: Survey, settings: Settings, progress: Progress) -> TuckerFit:
     map_chunks(xp, lambda pair: output.put(*pair), list(zip(first, blocks, strict=True)))
     blocks.clear()
     _stream(scene, shared, rest, output, progress)
+    projection = _projection(found, model.units, output.pictures, output.span)
     return TuckerFit(
         found.cube.restore(output.cube),
         _describe_noise(found, model, inference.mixtures[2]),
@@ -76,7 +77,7 @@ def _fit(found: Survey, settings: Settings, progress: Progress) -> TuckerFit:
         shared.coupling,
         scene.side,
         found.cube,
-        _projection(found, model.units, output.pictures, output.span, settings),
+        replace(projection, most=settings.ranks, whole_scene=len(cuts) == 1),
     )
 
 
@@ -91,8 +92,8 @@ class _Output:
         self._span_on_device = scene.xp.asarray(span.astype(dtype))
 
     def put(self, batch: tiles.Batch, block: Block) -> None:
-        self.scene.write(self.cube, batch, block)
-        pictures = block.estimate.reshape(-1, len(self.span)) @ self._span_on_device
+        written = self.scene.write(self.cube, batch, block)
+        pictures = written.reshape(-1, len(self.span)) @ self._span_on_device
         self.pictures[batch.window] = pictures.reshape(*batch.shape, self.span.shape[1])
 
 
@@ -101,16 +102,17 @@ def _stream(
 ) -> None:
     """Fit each batch by itself under the `shared` parameters. Nothing returns to the host."""
     xp = scene.xp
-    # Each sweep leaves about this share of the distance to the fixed point.
+    # The more the modes pull on each other, the more sweeps they need before the last.
     tie = shared.coupling * (1 - max(shared.weights))
-    sweeps = 1 if tie < 0.05 else 2 + min(int(2 * tie), 8)
+    sweeps = 0 if tie < 0.05 else 1 + min(int(2 * tie), 8)
 
     def finish(batch: tiles.Batch) -> Array:
         block = scene.block(batch)
         for _ in range(sweeps):
             block.sweep(shared)
+        check = block.finish(shared)
         output.put(batch, block)
-        return block.soundness()
+        return check
 
     step, checks = (32 * thread_count() if xp is np else 1), []
     for done in range(0, len(batches), step):
@@ -131,9 +133,7 @@ def _describe_noise(found: Survey, model: SpectralModel, mixture: MixturePosteri
     return noise
 
 
-def _projection(
-    found: Survey, units: BandUnits, pictures: Array, span: HostArray, settings: Settings
-) -> Projection:
+def _projection(found: Survey, units: BandUnits, pictures: Array, span: HostArray) -> Projection:
     """The projection with the constant bands put back."""
     bands = found.cube.shape[2]
     offset, whole_span = found.constants.copy(), np.zeros((bands, span.shape[1]))
@@ -141,8 +141,7 @@ def _projection(
     scale = np.where(offset != 0, np.abs(offset) / 1e3, 1.0)
     offset[found.active], scale[found.active] = units.offset, units.scale
     whole_span[found.active] = span
-    most = (None, None, None) if settings.ranks is None else settings.ranks
-    return Projection(pictures, whole_span, BandUnits(offset, scale), most)
+    return Projection(pictures, whole_span, BandUnits(offset, scale))
 
 
 def _unchanged(found: Survey) -> TuckerFit:
@@ -159,5 +158,5 @@ def _unchanged(found: Survey) -> TuckerFit:
         0.0,
         max(cube.shape[:2]),
         cube,
-        _projection(found, BandUnits(nothing, nothing), pictures, np.empty((0, 0)), Settings()),
+        _projection(found, BandUnits(nothing, nothing), pictures, np.empty((0, 0))),
     )

@@ -39,6 +39,9 @@ class Inference:
         self.shared = Shared(
             model.basis.balanced(pixels), (), tuple(map(float, weights)), float(coupling), ()
         )
+        self._limits = None
+        if model.bounds.any:
+            self._limits = self.xp.asarray(model.standard_bounds.limits)
         self._share_mixtures()
         self._spectral_update: factors.BasisUpdate | None = None
         self._narrow_bases()
@@ -81,7 +84,7 @@ class Inference:
         before = block.estimate
         block.update_estimate(self.shared)
         assigned = [mode.assign(self.shared, block.estimate) for mode in block.modes]
-        step = block.estimate - before
+        step = self._within_bounds(block.estimate) - self._within_bounds(before)
         step *= step
         step *= assigned[SPECTRAL.axis].weight
         totals = [
@@ -90,6 +93,10 @@ class Inference:
             sum(basis.alive.sum() for basis in block.bases),
         ]
         return self.xp.stack([each.sums for each in assigned]), self.xp.stack(totals)
+
+    def _within_bounds(self, estimate: Array) -> Array:
+        # Beyond a bound the data hardly holds the estimate, and the output is cut there anyway.
+        return estimate if self._limits is None else self.xp.clip(estimate, *self._limits)
 
     def _update_noise(self, results: list[tuple[Array, Array]]) -> float:
         """Record the ELBO, then update q(τ) and q(π). Here the host waits for the device."""

@@ -72,14 +72,17 @@ class Scene:
         block.start_bases(self.ranks, self._least_energy)
         return block
 
-    def write(self, output: Array, batch: Batch, block: Block) -> None:
-        values = self._units.restore(block.estimate)
+    def write(self, output: Array, batch: Batch, block: Block) -> Array:
+        """Put the block's estimate, cut at the bounds, into `output`. Returns it, standardised."""
+        values, standard = self._units.restore(block.estimate), block.estimate
         if self._limits is not None:
             self.xp.maximum(values, self._limits[0], out=values)
             self.xp.minimum(values, self._limits[1], out=values)
+            standard = self._units.standardise(values)
         # Stuck values were left out of the fit too, but are replaced by it.
         data = block.data if self._stuck is None else self.found.read(batch.window)
         self.found.write(output, batch.window, values, self.xp.isnan(data))
+        return standard
 
     def bytes_needed(self, learning: list[Batch]) -> int:
         """An upper estimate of the fit's peak memory, the output included."""
@@ -115,7 +118,7 @@ class Scene:
             matrix = matrix.reshape(len(matrix), -1)
             short = matrix if len(matrix) <= matrix.shape[1] else matrix.T
             energies = to_host(xp.linalg.eigvalsh(short @ short.T)) / noise_edge(*short.shape)
-            rank, clear = np.sum(energies > 1), np.sum(energies > 4)
+            rank, clear = int(np.sum(energies > 1)), int(np.sum(energies > 4))
             # A real scene's spectrum fades into the noise and has no gap above it.
             if rank > min(MAX_WHOLE_SCENE_RANK, len(short) // 2, clear + 1):
                 return False

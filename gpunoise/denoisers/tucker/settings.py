@@ -24,7 +24,7 @@ class Settings:
     coupling: float | None = None
     tile: int | None = None
     max_iterations: int = 30
-    tolerance: float = 1e-4
+    tolerance: float = 1e-3
     precision: str | None = None
 
     @property

@@ -35,10 +35,13 @@ class SpectralModel:
         """The type in which the fit is computed."""
         return self.basis.mean.dtype
 
+    @property
+    def standard_bounds(self) -> Bounds:
+        return standard_bounds(self.bounds, self.units, self.stored, self.dtype)
+
     def table(self, mixture: MixturePosterior) -> MixtureTable:
         """`mixture` with this model's bounds, on this model's device."""
-        bounds = standard_bounds(self.bounds, self.units, self.stored, self.dtype)
-        return mixture.table(namespace(self.basis.mean), self.dtype, bounds)
+        return mixture.table(namespace(self.basis.mean), self.dtype, self.standard_bounds)
 
 
 def fit_pixels(basis: Basis, assigned: Responsibilities) -> tuple[Array, Array]:

@@ -19,7 +19,7 @@ from gpunoise.noise.levels import (
     FEW_BANDS,
     NOISE_FLOOR,
     BandUnits,
-    first_units,
+    first_levels,
 )
 from gpunoise.noise.mixture import MixturePosterior
 from gpunoise.noise.stuck import drop_stuck, find_stuck_values
@@ -91,7 +91,11 @@ def find_start(found: Survey, settings: Settings) -> Start:
     if settings.components is None:
         best = search.gaussian_or_mixture(best)
     elif settings.components > 1:
-        best = search.settle(_with_components(best, settings.components))
+        # Spare components let each band find its own scale without sticking on the way.
+        best = search.settle(_with_components(best, max(settings.components, COMPONENTS)))
+        best = search.settle(
+            best.with_model(mixture=best.model.mixture.merged(settings.components))
+        )
     return Start(best.model, _passes_needed(best))
 
 
@@ -104,7 +108,7 @@ class _Search:
         self.pixels, self.bands = self.sample.shape
         self.observed = ~self.xp.isnan(self.sample)
         self.counts = np.maximum(to_host(self.observed.sum(axis=0)), 1)
-        self.first_units, self.spread = first_units(found, self.sample)
+        self.first_units, self.spread, self.most_scale = first_levels(found, self.sample)
         self.learns_levels = self.bands >= FEW_BANDS and self.pixels >= 64
         wide = (self.spread / self.first_units.scale).max() > FLOAT32_RANGE
         self.dtype = np.dtype(settings.precision or (np.float64 if wide else np.float32))
@@ -208,7 +212,9 @@ class _Search:
         power = score * score + unseen
         information = np.maximum(self.band_means(power), 1e-3 * old.mixture.band_precisions)
         whitening = self.per_band(np.sqrt(information))
-        cleaned = trial.fit + score / self.per_band(information)
+        # A heavily clipped band has little information, and a full step would overshoot.
+        curvature = np.maximum(information, 0.6 * self.band_means(assigned.weight))
+        cleaned = trial.fit + score / self.per_band(curvature)
         shift = cleaned.mean(axis=0)
         cleaned = (cleaned - shift) * whitening
         energies, directions = _spectrum(cleaned)
@@ -245,8 +251,17 @@ class _Search:
             ratios = np.maximum(model.mixture.precisions @ squares, 0) / self.counts
             gains = np.sqrt(np.where(counts.sum(axis=0) >= 16, np.clip(ratios, 0.01, 100), 1))
         # Standard units follow the typical precision, so that thresholds keep their meaning.
-        level = MixturePosterior.from_sums(counts, squares / gains**2).typical_precision
-        gains = np.maximum(gains / level**0.5, self.least_scale / model.units.scale)
+        mixture = MixturePosterior.from_sums(counts, squares / gains**2)
+        level = mixture.typical_precision
+        # A band can also settle in a wide component at a tiny scale. It starts again.
+        strayed = mixture.band_precisions < level / 16
+        if self.learns_levels and strayed.any():
+            gains[strayed] *= np.sqrt(level / mixture.band_precisions[strayed])
+            shares = mixture.weights[:, ~strayed].mean(axis=1, keepdims=True)
+            counts = np.where(strayed, shares * self.counts, counts)
+            squares = np.where(strayed, counts * gains**2 / mixture.precisions[:, None], squares)
+        scale = np.minimum(model.units.scale * gains / level**0.5, self.most_scale)
+        gains = np.maximum(scale, self.least_scale) / model.units.scale
         return MixturePosterior.from_sums(counts, squares / gains**2), gains
 
     def choose_rank(self, cleaned: Array, residual: Array, power: Array) -> int:

@@ -4,6 +4,7 @@ The row and column modes factorise each tile by itself. Their cost grows with th
 rank, and a real scene's spatial ranks are in the hundreds where a small tile's are about five.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -61,5 +62,5 @@ def batches(xp: Namespace, tiles: HostArray, pixels: int) -> list[Batch]:
         rows = xp.asarray(alike[:, 0, None, None] + np.arange(height)[:, None])
         cols = xp.asarray(alike[:, 1, None, None] + np.arange(width))
         edges = _edges(len(alike), max(1, pixels // (height * width))).tolist()
-        result += [Batch(rows[a:b], cols[a:b]) for a, b in zip(edges, edges[1:], strict=False)]
+        result += [Batch(rows[a:b], cols[a:b]) for a, b in pairwise(edges)]
     return result
