@@ -18,6 +18,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-memory-pool", action="store_true", help="for compute-sanitizer")
+
+
+def pytest_configure(config):
+    if config.getoption("--no-memory-pool"):
+        cuda.require_cupy().cuda.set_allocator(None)
+
+
 @pytest.fixture
 def emulated(monkeypatch):
     """Put the emulator in CuPy's place."""

@@ -31,4 +31,4 @@ def noisy_landscape(rng, shape=(40, 36, 32), sigma=0.05):
 
 def psnr(clean, estimate):
     """In dB for a peak of 1, over all values that both hold."""
-    return -10 * np.log10(np.nanmean((to_host(estimate) - clean) ** 2))
+    return -10 * np.log10(np.nanmean((to_host(estimate) - clean) ** 2) + 1e-30)

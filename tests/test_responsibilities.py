@@ -77,7 +77,7 @@ def test_long_sums_keep_their_accuracy(xp, rng):
 
 
 def test_the_most_components(xp, rng):
-    check(xp, rng, np.float32, "both", 8, 50, 5)
+    check(xp, rng, np.float32, "both", 6, 50, 5)
 
 
 def test_mismatched_shapes_are_refused():

@@ -10,7 +10,6 @@ from gpunoise.denoisers.tucker.scene import Scene
 from gpunoise.denoisers.tucker.settings import Settings
 from gpunoise.denoisers.tucker.start import find_start
 from gpunoise.inputs import as_cube
-from gpunoise.noise.levels import standard_bounds
 from gpunoise.noise.survey import survey
 from tests import reference
 from tests.scenes import landscape
@@ -83,7 +82,7 @@ def test_each_update_matches(xp, rng, monkeypatch, kind, tile, precision, tolera
     batches = tiles.batches(xp, tiles.cut(found.occupied, scene.side), 200)
     model = scene.start.model
     inference = Inference([*map(scene.block, batches)], model, WEIGHTS, COUPLING)
-    limits = standard_bounds(model.bounds, model.units, model.stored, model.dtype)
+    limits = model.standard_bounds
     assert np.isfinite(limits.clipped_at).all() == (kind == "clipped")
     assert np.isfinite(limits.truncated_at).all() == (kind == "truncated")
     assert len(batches) == (1 if tile is None else 2)

@@ -16,6 +16,8 @@ try:
     import cupy as real_cupy
 except ImportError:
     real_cupy = None
+else:
+    real_cupy.random.Generator  # noqa: B018 (loads lazily, which must precede the stand-in)
 
 traffic = collections.Counter()
 """How often the host has waited for the device ("waits") or sent it data ("uploads")."""

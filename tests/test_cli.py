@@ -1,0 +1,111 @@
+import errno
+import re
+import sys
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+import gpunoise as gn
+from gpunoise.cli.app import main
+from tests.scenes import noisy_landscape
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Run a command line in an empty folder. Returns its exit status or message, and its output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["gpunoise", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def noisy(rng, tmp_path):
+    cube = noisy_landscape(rng)[1]
+    np.save(tmp_path / "in.npy", cube)
+    return cube
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_demo(run):
+    status, out = run("demo")
+    assert status == 0
+    before, after = map(float, re.search(r"([\d.]+) dB before, ([\d.]+) dB after", out).groups())
+    assert after > before + 12
+    assert re.search(r"Time: +[\d.]+ s", out)
+    assert imread("gpunoise-demo.png").std() > 0.1
+
+
+def test_denoise_replaces_a_file_only_when_told(run, noisy, tmp_path):
+    (tmp_path / "out.npy").write_text("precious")
+    assert "--overwrite" in run("denoise in.npy out.npy")[0]
+    assert (tmp_path / "out.npy").read_text() == "precious"
+    assert run("denoise in.npy out.npy --overwrite --device cpu")[0] == 0
+    np.testing.assert_array_equal(np.load("out.npy"), gn.denoise(noisy))
+    assert names(tmp_path) == ["in.npy", "out.npy"]
+
+
+def test_the_gpu_is_picked_and_named(run, noisy, emulated):
+    status, out = run("denoise in.npy out.npy")
+    assert (status, out.splitlines()[0]) == (0, "Device: Emulated GPU")
+    np.testing.assert_allclose(np.load("out.npy"), gn.denoise(noisy), atol=1e-3)
+    assert "Emulated GPU" in run("info")[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("denoise absent.npy out.npy", "absent.npy is not a file"),
+        ("denoise in.npy in.npy --overwrite", "is the input"),
+        ("denoise in.npy nowhere/out.npy", "nowhere does not exist"),
+        ("denoise in.npy out.tif", "must end in .npy"),
+        ("denoise cut.npy out.npy", "complete .npy file"),
+        ("denoise text.npy out.npy", "complete .npy file"),
+        ("denoise objects.npy out.npy", "complete .npy file"),
+        ("denoise first.npy out.npy", "--channel-axis=0"),
+        ("denoise in.npy out.npy --method magic", "Unknown method"),
+        ("denoise in.npy out.npy --device tpu", "Unknown device"),
+        ("demo --case pink", "Unknown noise case"),
+        ("demo --output in.npy", "--overwrite"),
+    ],
+)
+def test_mistakes_get_one_line_and_change_nothing(run, noisy, tmp_path, line, message):
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "in.npy").read_bytes()[:-9])
+    (tmp_path / "text.npy").write_text("1, 2, 3")
+    np.save("objects.npy", np.array([[{}]]))
+    np.save("first.npy", np.ones((3, 99, 99)))
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, _ = run(line)
+    assert message in status
+    assert "\n" not in status
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"),
+    [(KeyboardInterrupt(), "130"), (OSError(errno.ENOSPC, "full"), "free space")],
+)
+def test_a_failed_write_leaves_the_old_file(run, noisy, tmp_path, monkeypatch, fault, status):
+    def fail(stream, array):
+        stream.write(b"half")
+        raise fault
+
+    (tmp_path / "out.npy").write_text("precious")
+    monkeypatch.setattr(np, "save", fail)
+    assert status in str(run("denoise in.npy out.npy --overwrite")[0])
+    assert (tmp_path / "out.npy").read_text() == "precious"
+    assert names(tmp_path) == ["in.npy", "out.npy"]
+
+
+def test_info(run, noisy):
+    assert gn.__version__ in run("info")[1]
+    assert "40 x 36 x 32" in run("info in.npy")[1]

@@ -1,0 +1,46 @@
+"""Every kernel instance that a launch can name compiles under NVRTC, without spills."""
+
+import io
+import re
+
+import numpy as np
+import pytest
+
+from gpunoise.backend import cuda
+from gpunoise.ops import responsibilities, row_posteriors
+
+core = pytest.importorskip("cuda.core")
+
+DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+INSTANCES = {
+    responsibilities.KERNEL_FILE: {
+        responsibilities.kernel_name(dtype, components, kind)
+        for dtype in DTYPES
+        for components in range(1, responsibilities.MAX_COMPONENTS + 1)
+        for kind in (responsibilities.OPEN, responsibilities.CLIPPED, responsibilities.TRUNCATED)
+    },
+    row_posteriors.KERNEL_FILE: {
+        row_posteriors.kernel_name(dtype, rank) for dtype in DTYPES for rank in range(1, 34)
+    },
+}
+
+
+def test_every_file_is_covered():
+    assert set(INSTANCES) == {path.name for path in cuda.KERNEL_FOLDER.glob("*.cu")}
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("file", INSTANCES)
+def test_compiles_without_spills(file, architecture):
+    (standard,) = (option.removeprefix("--std=") for option in cuda.COMPILE_OPTIONS)
+    # CuPy adds -ftz=true to every compilation. A cached one would have no log.
+    options = core.ProgramOptions(
+        arch=architecture, std=standard, ftz=True, ptxas_options="-v", no_cache=True
+    )
+    log = io.StringIO()
+    program = core.Program(cuda.kernel_source(file), "c++", options)
+    program.compile("cubin", name_expressions=sorted(INSTANCES[file]), logs=log)
+    frames = re.findall(r"properties for (\S+)\s+ptxas\D+(\d+) bytes stack frame", log.getvalue())
+    assert len(frames) >= len(INSTANCES[file])
+    assert [name for name, size in frames if size != "0"] == []
+    assert "warning" not in log.getvalue()
