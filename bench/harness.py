@@ -1,0 +1,56 @@
+"""Timing and scenes for all suites."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_L2_FLUSH_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Context:
+    xp: Any
+    data: Path | None
+
+    @property
+    def on_gpu(self):
+        return self.xp is not np
+
+    def seconds(self, function, budget=1.0, warm_up=True):
+        """The best time of as many calls as fit in `budget` seconds, and at least one."""
+        if warm_up:
+            function()
+        time.sleep(0.2)  # lets the previous contender's BLAS threads stop spinning
+        times, deadline = [], time.perf_counter() + budget
+        while not times or time.perf_counter() < deadline:
+            times.append(self._once(function))
+        return min(times)
+
+    def _once(self, function):
+        if not self.on_gpu:
+            started = time.perf_counter()
+            function()
+            return time.perf_counter() - started
+        cuda = self.xp.cuda
+        self.xp.zeros(_L2_FLUSH_BYTES, np.uint8)
+        start, stop = cuda.Event(), cuda.Event()
+        start.record()
+        function()
+        stop.record()
+        stop.synchronize()
+        return cuda.get_elapsed_time(start, stop) / 1e3
+
+    def copy_bandwidth(self):
+        """Bytes read plus written per second, in a copy that is larger than any cache."""
+        source = self.xp.ones(1 << 27, np.float32)
+        target = source.copy()
+        return 2 * source.nbytes / self.seconds(lambda: self.xp.copyto(target, source), 0.3)
+
+    def cubes(self, *names):
+        """Those of the named real scenes that the data folder holds."""
+        for name in names:
+            if self.data is not None and (path := self.data / "cubes" / f"{name}.npz").exists():
+                yield name, np.load(path)["cube"]
