@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gpunoise.errors import ConvergenceWarning, DeviceError
 
 if TYPE_CHECKING:
-    from gpunoise import metrics, simulate
+    from gpunoise import metrics, simulate, wavelets
     from gpunoise.api import bgmm_tucker, denoise, nmog_tucker
     from gpunoise.denoisers.tucker.result import NoiseMixture, TuckerFit
 
@@ -21,10 +21,11 @@ __all__ = [
     "metrics",
     "nmog_tucker",
     "simulate",
+    "wavelets",
 ]
 
 # Loaded on first use, so that importing the package or asking for --help does not wait for numba.
-_SUBMODULES = ("metrics", "simulate")
+_SUBMODULES = ("metrics", "simulate", "wavelets")
 _HOMES = {
     "NoiseMixture": "denoisers.tucker.result",
     "TuckerFit": "denoisers.tucker.result",

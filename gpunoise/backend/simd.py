@@ -309,3 +309,25 @@ def aligned_zeros(count: int, dtype: Any) -> Any:
     spare = np.zeros(count + LANE_BYTES, dtype)
     start = -spare.ctypes.data % LANE_BYTES // spare.itemsize
     return spare[start : start + count]
+
+
+def _shuffle(name: str, pick: Callable[[int, int], int]) -> Any:
+    """A function of two vectors that returns both, with lane i taken from pick(i, lanes)."""
+
+    def typed(typing: Any, first: Any, second: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            lanes, order = first.count, ir.VectorType(_INT32, first.count)
+            halves = [[pick(start + i, lanes) for i in range(lanes)] for start in (0, lanes)]
+            shuffled = [builder.shuffle_vector(*values, order(half)) for half in halves]
+            return context.make_tuple(builder, signature.return_type, shuffled)
+
+        return types.UniTuple(first, 2)(first, second), emit
+
+    typed.__name__ = name
+    return intrinsic(typed)
+
+
+deinterleave = _shuffle("deinterleave", lambda i, lanes: 2 * (i % lanes) + i // lanes)
+"""The even and the odd elements of two consecutive vectors."""
+interleave = _shuffle("interleave", lambda i, lanes: i // 2 + i % 2 * lanes)
+"""The inverse of `deinterleave`."""
