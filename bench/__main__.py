@@ -12,7 +12,14 @@ from bench.harness import Context
 from gpunoise.backend import cuda
 from gpunoise.backend.threads import thread_count
 
-SUITES = ("primitives", "tucker_speed", "tucker_quality")
+SUITES = (
+    "primitives",
+    "tucker_speed",
+    "tucker_quality",
+    "wavelet_speed",
+    "estimator_speed",
+    "estimator_accuracy",
+)
 
 
 def main():

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # On a machine with a GPU: the CUDA tests, the benchmarks and compute-sanitizer, within 8 minutes.
-# Usage: bench/gpu_check.sh [RESULTS_FOLDER]    It runs from the checkout and installs nothing.
+# Usage: bench/gpu_check.sh [RESULTS_FOLDER]    It runs from the checkout and installs nothing,
+# so the package's dependencies, CuPy, pytest and hypothesis must be there.
 # Writes figures.json, steps.json (each step's exit status; 124 is its time limit) and the logs.
 set -u
 results=$(realpath -m "${1:-results}")
@@ -30,10 +31,10 @@ step() {
 }
 
 cuda_tests=("$python" -m pytest -q -m cuda -p no:cacheprovider --tb=short)
-kernel_tests=(tests/test_responsibilities.py tests/test_row_posteriors.py)
+kernel_tests=(tests/test_{estimator_ops,responsibilities,row_posteriors,wavelets}.py -k "not every_")
 step tests 190 "${cuda_tests[@]}"
-step benchmarks 150 "$python" -m bench primitives tucker_speed --device cuda \
-    --json "$results/figures.json"
+step benchmarks 150 "$python" -m bench primitives wavelet_speed estimator_speed tucker_speed \
+    --device cuda --json "$results/figures.json"
 # CuPy's pool would hide an overrun inside one of its large allocations.
 for tool in memcheck racecheck; do
     step "$tool" 60 compute-sanitizer --tool "$tool" --error-exitcode 1 \

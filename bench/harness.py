@@ -6,8 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
+
+from gpunoise.backend.arrays import to_host
 
 _L2_FLUSH_BYTES = 256 << 20
+
+
+def assert_close(got, expected):
+    """Fails on NaN too."""
+    got, expected = to_host(got), to_host(expected)
+    assert np.abs(got - expected).max() <= 2e-3 * np.abs(expected).max()
 
 
 @dataclass(frozen=True)
@@ -54,3 +63,8 @@ class Context:
         for name in names:
             if self.data is not None and (path := self.data / "cubes" / f"{name}.npz").exists():
                 yield name, np.load(path)["cube"]
+
+    def pictures(self):
+        """Set12 as float arrays, if the data folder holds it."""
+        paths = sorted((self.data / "set12").glob("*.png")) if self.data else []
+        return [np.asarray(Image.open(path).convert("L"), float) for path in paths]

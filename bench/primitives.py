@@ -4,15 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from gpunoise.backend.arrays import to_host
+from bench.harness import assert_close
 from gpunoise.noise.bounds import Bounds
 from gpunoise.ops.responsibilities import mixture_table, responsibilities
 from gpunoise.ops.row_posteriors import row_posteriors
-
-
-def assert_close(got, expected):
-    got, expected = to_host(got), to_host(expected)
-    assert np.abs(got - expected).max() <= 2e-3 * np.abs(expected).max()
 
 
 def array_responsibilities(xp, data, fit, variance, anchor, tau, coefficients, coupling):

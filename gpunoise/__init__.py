@@ -9,17 +9,31 @@ if TYPE_CHECKING:
     from gpunoise import metrics, simulate, wavelets
     from gpunoise.api import bgmm_tucker, denoise, nmog_tucker
     from gpunoise.denoisers.tucker.result import NoiseMixture, TuckerFit
+    from gpunoise.estimate import (
+        NoiseReport,
+        blind_psnr,
+        estimate_sigma,
+        fit_wavelet_mixture,
+        noise_report,
+    )
+    from gpunoise.noise.diagonal_detail import WaveletMixture
 
 __version__ = "0.1.0"
 __all__ = [
     "ConvergenceWarning",
     "DeviceError",
     "NoiseMixture",
+    "NoiseReport",
     "TuckerFit",
+    "WaveletMixture",
     "bgmm_tucker",
+    "blind_psnr",
     "denoise",
+    "estimate_sigma",
+    "fit_wavelet_mixture",
     "metrics",
     "nmog_tucker",
+    "noise_report",
     "simulate",
     "wavelets",
 ]
@@ -32,6 +46,12 @@ _HOMES = {
     "bgmm_tucker": "api",
     "denoise": "api",
     "nmog_tucker": "api",
+    "NoiseReport": "estimate",
+    "blind_psnr": "estimate",
+    "estimate_sigma": "estimate",
+    "fit_wavelet_mixture": "estimate",
+    "noise_report": "estimate",
+    "WaveletMixture": "noise.diagonal_detail",
 }
 
 

@@ -7,6 +7,11 @@ import numpy as np
 
 from gpunoise.backend.arrays import Array, Namespace, as_array, like, move, namespace
 
+NOTHING_PRESENT = (
+    "The data holds nothing but NaN or other missing values. Check how it was read, and what "
+    "is marked as missing."
+)
+
 
 def result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """float64 for float64 and for integers wider than 16 bits, else float32."""

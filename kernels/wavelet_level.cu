@@ -8,8 +8,11 @@
 // once and adds that to every output in registers that needs it. Neighbours' overlapping reads
 // meet in the cache, so there is no shared memory and no barrier.
 //
-// TAPS > 0 unrolls everything, for filters of that length on both axes whose border samples are
-// single terms. TAPS = 0 takes any filters and any boundary.
+// TAPS > 0 holds the filter in registers, for filters of that length on both axes whose border samples are
+// single terms, on pictures of under 2^31 elements each. TAPS = 0 takes anything.
+
+// Beyond this length, the loads of all of a thread's rows would not fit its registers at once.
+constexpr int SHORT_FILTER = 4;
 
 #define AXIS_PARAMETERS(name)                                                                 \
     const T *__restrict__ name##_weights, const long long *__restrict__ name##_indices,       \
@@ -125,47 +128,8 @@ analyse_2d(const T* __restrict__ data, T* __restrict__ aa, T* __restrict__ ad, T
     const int taps = TAPS ? TAPS : down.taps;
     const int rows = down.count - top < ROWS ? int(down.count - top) : ROWS;
 
-    constexpr int HELD = TAPS ? TAPS : 1;
-    long long offsets[HELD];
-    T lows[HELD], highs[HELD];
-#pragma unroll
-    for (int tap = 0; tap < TAPS; ++tap) {
-        const Source<T> from = across.source(at.column, tap);
-        offsets[tap] = from.index * inner;
-        lows[tap] = across.low(tap) * from.weight;
-        highs[tap] = across.high(tap) * from.weight;
-    }
-
-    // A short last group repeats a row. Rows are found first, so that all loads can overlap.
-    const int last_step = 2 * rows + taps - 3;
-    const auto row_at = [&](int step) { return down.source(top, step < last_step ? step : last_step); };
-    Source<T> held_rows[2 * ROWS + HELD];
-#pragma unroll
-    for (int step = 0; step < (TAPS ? 2 * ROWS + TAPS - 2 : 0); ++step) held_rows[step] = row_at(step);
-
     T sums[ROWS][4] = {};
-#pragma unroll
-    for (int step = 0; step < 2 * ROWS + taps - 2; ++step) {
-        const Source<T> row = TAPS ? held_rows[step] : row_at(step);
-        T low = T(0), high = T(0);
-        if constexpr (TAPS > 0) {
-#pragma unroll
-            for (int tap = 0; tap < TAPS; ++tap) {
-                const T value = image[row.index * pitch + offsets[tap]];
-                low += lows[tap] * value;
-                high += highs[tap] * value;
-            }
-            low *= row.weight;
-            high *= row.weight;
-        } else {
-            for (int tap = 0; tap < across.taps; ++tap) {
-                const T value = across.sample(across.source(at.column, tap), [&](long long j) {
-                    return down.sample(row, [&](long long i) { return image[i * pitch + j * inner]; });
-                });
-                low += across.low(tap) * value;
-                high += across.high(tap) * value;
-            }
-        }
+    const auto accumulate = [&](int step, T low, T high) {
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
             const int tap = step - 2 * r;
@@ -174,6 +138,54 @@ analyse_2d(const T* __restrict__ data, T* __restrict__ aa, T* __restrict__ ad, T
             sums[r][1] += down.low(tap) * high;
             sums[r][2] += down.high(tap) * low;
             sums[r][3] += down.high(tap) * high;
+        }
+    };
+
+    const int steps = 2 * rows + taps - 2;
+    if constexpr (TAPS > 0) {
+        int offsets[TAPS];
+        T lows[TAPS], highs[TAPS];
+#pragma unroll
+        for (int tap = 0; tap < TAPS; ++tap) {
+            const Source<T> from = across.source(at.column, tap);
+            offsets[tap] = int(from.index) * int(inner);
+            lows[tap] = across.low(tap) * from.weight;
+            highs[tap] = across.high(tap) * from.weight;
+        }
+        // Rows are located before any is read, so that their loads overlap. A short last group
+        // repeats a row.
+        constexpr int STEPS = 2 * ROWS + TAPS - 2, AT_ONCE = TAPS <= SHORT_FILTER ? STEPS : 1;
+#pragma unroll 1
+        for (int first = 0; first < STEPS; first += AT_ONCE) {
+            Source<T> from[AT_ONCE];
+#pragma unroll
+            for (int k = 0; k < AT_ONCE; ++k)
+                from[k] = down.source(top, first + k < steps ? first + k : steps - 1);
+#pragma unroll
+            for (int k = 0; k < AT_ONCE; ++k) {
+                T low = T(0), high = T(0);
+#pragma unroll
+                for (int tap = 0; tap < TAPS; ++tap) {
+                    const T value = image[int(from[k].index) * int(pitch) + offsets[tap]];
+                    low += lows[tap] * value;
+                    high += highs[tap] * value;
+                }
+                accumulate(first + k, low * from[k].weight, high * from[k].weight);
+            }
+        }
+    } else {
+        for (int step = 0; step < steps; ++step) {
+            const Source<T> row = down.source(top, step);
+            T low = T(0), high = T(0);
+            for (int tap = 0; tap < across.taps; ++tap) {
+                const T value = across.sample(across.source(at.column, tap), [&](long long j) {
+                    const T* column = image + j * inner;
+                    return down.sample(row, [&](long long i) { return column[i * pitch]; });
+                });
+                low += across.low(tap) * value;
+                high += across.high(tap) * value;
+            }
+            accumulate(step, low, high);
         }
     }
 
@@ -211,7 +223,7 @@ synthesise_2d(T* __restrict__ data, const T* __restrict__ aa, const T* __restric
     const long long last_column = across.wrap(position >> 1);
     long long source_row = down.wrap(first_pair + 1 - depth);
     T sums[ROWS][2] = {};
-#pragma unroll
+#pragma unroll(TAPS && TAPS <= SHORT_FILTER ? 8 : 1)
     for (int step = 1 - depth; step < ROWS; ++step) {
         const long long row = image + source_row * pitch;
         source_row = source_row + 1 < down.length ? source_row + 1 : 0;

@@ -1,10 +1,12 @@
 import errno
+import json
 import re
 import sys
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
+from PIL import Image
 
 import gpunoise as gn
 from gpunoise.cli.app import main
@@ -74,6 +76,11 @@ def test_the_gpu_is_picked_and_named(run, noisy, emulated):
         ("denoise first.npy out.npy", "--channel-axis=0"),
         ("denoise in.npy out.npy --method magic", "Unknown method"),
         ("denoise in.npy out.npy --device tpu", "Unknown device"),
+        ("estimate in.npy --method magic", "Unknown method"),
+        ("estimate in.npy --plot text.npy", "--overwrite"),
+        ("estimate in.npy --plot plot.doc", "End its name"),
+        ("estimate palette.png", "convert it to RGB"),
+        ("estimate cut.png", "Cannot read the picture"),
         ("demo --case pink", "Unknown noise case"),
         ("demo --output in.npy", "--overwrite"),
     ],
@@ -81,6 +88,8 @@ def test_the_gpu_is_picked_and_named(run, noisy, emulated):
 def test_mistakes_get_one_line_and_change_nothing(run, noisy, tmp_path, line, message):
     (tmp_path / "cut.npy").write_bytes((tmp_path / "in.npy").read_bytes()[:-9])
     (tmp_path / "text.npy").write_text("1, 2, 3")
+    Image.new("P", (20, 20)).save("palette.png")
+    (tmp_path / "cut.png").write_bytes((tmp_path / "palette.png").read_bytes()[:30])
     np.save("objects.npy", np.array([[{}]]))
     np.save("first.npy", np.ones((3, 99, 99)))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
@@ -109,3 +118,32 @@ def test_a_failed_write_leaves_the_old_file(run, noisy, tmp_path, monkeypatch, f
 def test_info(run, noisy):
     assert gn.__version__ in run("info")[1]
     assert "40 x 36 x 32" in run("info in.npy")[1]
+
+
+def test_estimate_prints_each_band(run, noisy):
+    status, out = run("estimate in.npy --plot bands.png")
+    table = np.loadtxt(out.splitlines()[4:])
+    assert status == 0
+    assert f"Peak:   {np.ptp(noisy):g}" in out
+    np.testing.assert_allclose(table[:, 1], gn.estimate_sigma(noisy), rtol=1e-3)
+    np.testing.assert_allclose(table[:, 2], gn.blind_psnr(noisy), atol=0.01)
+    np.testing.assert_allclose(table[:, 3], noisy.mean(axis=(0, 1)) / table[:, 1], rtol=1e-3)
+    assert imread("bands.png").std() > 0.02
+
+
+@pytest.mark.parametrize(("dtype", "sigma"), [(np.uint8, 8), (np.uint16, 900)])
+def test_estimate_reads_pictures_in_their_own_units(run, rng, dtype, sigma):
+    Image.fromarray(np.rint(rng.normal(15 * sigma, sigma, (99, 99))).astype(dtype)).save("in.png")
+    status, out = run("estimate in.png --json --method em --plot mixture.png")
+    result = json.loads(out)
+    assert status == 0
+    assert (result["peak"] == 255) == (dtype == np.uint8)
+    assert result["bands"][0]["sigma"] == pytest.approx(sigma, rel=0.05)
+    assert imread("mixture.png").std() > 0.02
+
+
+def test_estimate_keeps_json_valid_without_noise(run):
+    np.save("flat.npy", np.ones((20, 20)))
+    status, out = run("estimate flat.npy --json --plot flat.svg")
+    assert status == 0
+    assert json.loads(out)["bands"] == [{"band": 0, "sigma": 0, "psnr_db": None, "snr": None}]

@@ -7,7 +7,14 @@ import numpy as np
 import pytest
 
 from gpunoise.backend import cuda
-from gpunoise.ops import responsibilities, row_posteriors
+from gpunoise.ops import (
+    block_energies,
+    log_histogram,
+    responsibilities,
+    row_posteriors,
+    screen,
+    wavelet_level,
+)
 
 core = pytest.importorskip("cuda.core")
 
@@ -22,6 +29,20 @@ INSTANCES = {
     row_posteriors.KERNEL_FILE: {
         row_posteriors.kernel_name(dtype, rank) for dtype in DTYPES for rank in range(1, 34)
     },
+    wavelet_level.KERNEL_FILE: {
+        wavelet_level.kernel_name(direction, dtype, dimensions, taps)
+        for direction in ("analyse", "synthesise")
+        for dtype in DTYPES
+        for dimensions in (1, 2)
+        for taps in range(0, wavelet_level.UNROLLED_TAPS + 1, 2)
+    },
+    screen.KERNEL_FILE: {
+        cuda.instance_name(name, dtype)
+        for name in ("finite_extremes", "screen")
+        for dtype in DTYPES
+    },
+    block_energies.KERNEL_FILE: {block_energies.KERNEL_NAME},
+    log_histogram.KERNEL_FILE: {log_histogram.KERNEL_NAME},
 }
 
 

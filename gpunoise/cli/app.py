@@ -20,6 +20,7 @@ app = typer.Typer(
 
 DEMO_PICTURE = Path("gpunoise-demo.png")
 
+Source = Annotated[Path, typer.Argument(metavar="IN", help="A .npy, PNG or JPEG file.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, or auto for the GPU if there is one.")]
 Method = Annotated[str, typer.Option(help="auto, bgmm-tucker or nmog-tucker.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing output file.")]
@@ -39,8 +40,8 @@ def demo(
     """Add noise to the Indian Pines cube, remove it, and save a picture."""
     from gpunoise.cli import demo, files, terminal
 
-    files.check_output(output, overwrite or output == DEMO_PICTURE)
-    demo.check_picture_format(output)
+    overwrite = overwrite or output == DEMO_PICTURE
+    files.check_figure(output, overwrite)
     chosen = terminal.choose_device(device)
     clean, noisy = gpunoise.simulate.noise_case(demo.indian_pines(), case, seed=seed)
     print(f"Scene:  Indian Pines, {terminal.describe_shape(clean.shape)}, with {case} noise")
@@ -51,15 +52,13 @@ def demo(
     before, after = (gpunoise.metrics.band_psnr(clean, cube) for cube in (noisy, denoised))
     print(f"PSNR:   {before.mean():.2f} dB before, {after.mean():.2f} dB after")
     print(f"Time:   {seconds:.2f} s")
-    with files.replacing(output, overwrite or output == DEMO_PICTURE) as stream:
-        figure = demo.draw(clean, noisy, denoised, before, after)
-        figure.savefig(stream, format=output.suffix[1:].lower())
+    files.save_figure(demo.draw(clean, noisy, denoised, before, after), output, overwrite)
     print(f"Saved:  {output}")
 
 
 @app.command()
 def denoise(
-    source: Annotated[Path, typer.Argument(metavar="IN", help="A .npy cube or picture.")],
+    source: Source,
     output: Annotated[Path, typer.Argument(metavar="OUT", help="The .npy file to write.")],
     method: Method = "auto",
     device: Device = "auto",
@@ -67,7 +66,7 @@ def denoise(
     nodata: NoData = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Denoise the array in a .npy file."""
+    """Denoise a cube or a picture, and save it as .npy."""
     import numpy as np
 
     from gpunoise.cli import files, terminal
@@ -89,8 +88,44 @@ def denoise(
 
 
 @app.command()
+def estimate(
+    source: Source,
+    method: Annotated[str, typer.Option(help="auto, em, mad or std.")] = "auto",
+    peak: Annotated[
+        float | None, typer.Option(help="For the PSNR. By default 255 for 8 bits, else the range.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(help="Save the fitted mixture, or sigma against band, here.")
+    ] = None,
+    device: Device = "auto",
+    channel_axis: ChannelAxis = None,
+    nodata: NoData = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Print each band's noise level, blind PSNR and SNR (mean over sigma)."""
+    from gpunoise.cli import files, levels, terminal
+
+    image = files.read_array(source)
+    if plot is not None:
+        files.check_figure(plot, overwrite, source)
+    chosen = terminal.choose_device(device, sys.stderr if json else sys.stdout)
+    report = gpunoise.noise_report(
+        image, method, peak=peak, channel_axis=channel_axis, nodata=nodata, device=chosen
+    )
+    print((levels.as_json if json else levels.as_table)(report, method))
+    if plot is not None:
+        mixture = None
+        if len(report.sigma) == 1 and report.sigma[0] > 0:
+            mixture = gpunoise.fit_wavelet_mixture(image.squeeze(), nodata=nodata, device=chosen)
+        files.save_figure(levels.plot(report, mixture), plot, overwrite)
+
+
+@app.command()
 def info(
-    source: Annotated[Path | None, typer.Argument(metavar="[IN]", help="A .npy file.")] = None,
+    source: Annotated[
+        Path | None, typer.Argument(metavar="[IN]", help="A file to describe.")
+    ] = None,
     channel_axis: ChannelAxis = None,
     nodata: NoData = None,
 ) -> None:

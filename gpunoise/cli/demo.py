@@ -1,9 +1,6 @@
 """The demo's scene and picture."""
 
-from pathlib import Path
-
 import numpy as np
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from gpunoise.backend.arrays import HostArray
@@ -16,11 +13,6 @@ def indian_pines() -> HostArray:
     from tensorly.datasets import load_indian_pines
 
     return np.asarray(load_indian_pines().tensor, dtype=np.float32, order="C")
-
-
-def check_picture_format(path: Path) -> None:
-    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise ValueError(f"Cannot save a picture as {path}. End its name in .png, .pdf or .svg.")
 
 
 def draw(

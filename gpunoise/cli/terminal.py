@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import TextIO
 
 from rich.console import Console
 from rich.progress import Progress
@@ -10,14 +11,14 @@ from gpunoise.backend import cuda
 from gpunoise.backend.threads import thread_count
 
 
-def choose_device(device: str) -> str:
+def choose_device(device: str, stream: TextIO | None = None) -> str:
     """Settle "auto", and say which device will work."""
     if device not in ("auto", "cpu", "cuda"):
         raise ValueError(f"Unknown device {device!r}. Choose auto, cpu or cuda.")
     if device == "cuda" or (device == "auto" and cuda.why_unavailable() is None):
-        print(f"Device: {cuda.device_name()}")
+        print(f"Device: {cuda.device_name()}", file=stream)
         return "cuda"
-    print(f"Device: CPU, {thread_count()} threads")
+    print(f"Device: CPU, {thread_count()} threads", file=stream)
     return "cpu"
 
 

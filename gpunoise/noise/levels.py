@@ -7,17 +7,22 @@ import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, Namespace, namespace, to_host
 from gpunoise.noise.bounds import Bounds
-from gpunoise.noise.survey import Survey, order_statistics
+from gpunoise.noise.gated_dct import gated_dct_levels
+from gpunoise.noise.planes import measure_planes
+from gpunoise.noise.survey import Survey
 
+MAX_BANDS = 4096
+"""Work across bands takes a matrix of bands × bands, and its eigenvectors."""
 FEW_BANDS = 16
 """With fewer bands than this, the others cannot tell a band's noise from its own detail."""
+VERY_FEW_BANDS = 8
+"""With fewer than this, they cannot even improve on a level found in the band's own picture."""
 FEW_PIXELS = 12
 """With fewer pixels than this, nothing can, and the data is taken to be free of noise."""
 NOISE_FLOOR = 1e-6
 """The least noise that a band is taken to have, as a share of its spread."""
 _SMOOTH = 0.6
 """Steps between neighbours, relative to white noise's, at a correlation of 0.64."""
-_MAD_PER_DEVIATION = 0.6744897501960817
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,8 @@ def first_levels(found: Survey, sample: Array) -> FirstLevels:
     noise, spread, ceiling = noise * span, spread * span, ceiling * span
     noise = np.minimum(noise, ceiling)
     if len(noise) < FEW_BANDS:
-        noise = np.fmin(noise, _neighbour_noise(found, sample))
+        own = measure_planes(found.cube, gated_dct_levels, found.active)
+        noise = np.fmin(noise, own if len(noise) >= VERY_FEW_BANDS else np.nan_to_num(own))
     units = BandUnits(to_host(means), np.maximum(noise, NOISE_FLOOR * spread))
     return FirstLevels(units, spread, ceiling)
 
@@ -130,18 +136,3 @@ def _regress(correlation: HostArray, pixels: int) -> tuple[HostArray, HostArray]
             variance[group] = pixels / (pixels - len(group)) / np.diag(inverse)
             filters[np.ix_(group, group)] = inverse / np.diag(inverse)
     return np.sqrt(variance), filters
-
-
-def _neighbour_noise(found: Survey, sample: Array) -> HostArray:
-    """The noise level from the median of 2 × 2 diagonal differences. NaN where there are none."""
-    xp, (rows, cols), (height, width, _) = namespace(sample), found.sample_at, found.cube.shape
-    below, right = xp.abs(rows - 1), xp.abs(cols - 1)
-    if min(height, width) == 1:
-        other = (below, cols) if width == 1 else (rows, right)
-        detail = (sample - found.read(other)) / 2**0.5
-    else:
-        across = sample - found.read((rows, right))
-        detail = (across - found.read((below, cols)) + found.read((below, right))) / 2
-    size = xp.abs(detail)
-    # Saturated and filled areas have no detail at all, and say nothing of the noise.
-    return order_statistics(size, size > 0, (0.5,))[0] / _MAD_PER_DEVIATION

@@ -9,7 +9,7 @@ import numpy as np
 from gpunoise.backend.arrays import Array, HostArray, Namespace, namespace, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
-from gpunoise.inputs import Cube
+from gpunoise.inputs import NOTHING_PRESENT, Cube
 
 SAMPLE_ELEMENTS = 1 << 19
 SAMPLE_PIXELS_PER_BAND = 16
@@ -27,7 +27,7 @@ class Survey:
     extremes: HostArray
     """(2, active): each band's least and greatest value."""
     constants: HostArray
-    """(bands,): the value of each constant band, and zero for all others."""
+    """(bands,): the value of each constant band, and NaN for all others."""
     occupied: HostArray
     """(rows, cols): True where a pixel has a value in an active band."""
     sample_at: tuple[Array, Array]
@@ -35,6 +35,10 @@ class Survey:
     fences: Array | None = None
     """(2, active): values beyond these count as missing. None if no value lies that far out."""
     _active_on_device: Array | None = None
+
+    @property
+    def is_constant(self) -> HostArray:
+        return ~np.isnan(self.constants)
 
     def read(self, window: Any) -> Array:
         """The active bands of `cube.read(window)`."""
@@ -57,27 +61,24 @@ class Survey:
         output[window] = merged
 
 
-def survey(cube: Cube) -> Survey:
+def survey(cube: Cube, sample_elements: int = SAMPLE_ELEMENTS) -> Survey:
     """Read the whole cube once, in strips."""
     xp, bands = cube.xp, cube.shape[2]
     extremes, occupied = _scan(cube)
     if np.isinf(extremes[0]).all():
-        raise ValueError(
-            "The data holds nothing but NaN or other missing values. Check how it was read, "
-            "and what missing= and nodata= mark."
-        )
-    constants = np.where(extremes[0] == extremes[1], extremes[0], 0.0)
+        raise ValueError(NOTHING_PRESENT)
+    constants = np.where(extremes[0] == extremes[1], extremes[0], np.nan)
     active = np.flatnonzero(extremes[1] > extremes[0])
     if len(active):
         # A band of two values is a mask or a flag, and has no noise.
-        sample = cube.read(_sample_grid(xp, occupied, bands))
+        sample = cube.read(_sample_grid(xp, occupied, bands, SAMPLE_ELEMENTS))
         low, high = (xp.asarray(side.astype(sample.dtype)) for side in extremes)
         active = np.flatnonzero(to_host(((sample > low) & (sample < high)).any(axis=0)))
     subset = None if len(active) == bands else xp.asarray(active)
     if subset is not None and len(active):
         # An idle band, such as a dead one set to zero, often runs on through a no-data border.
         occupied = _scan(cube, subset)[1]
-    sample_at = _sample_grid(xp, occupied, len(active))
+    sample_at = _sample_grid(xp, occupied, len(active), sample_elements)
     unfenced = Survey(
         cube, active, extremes[:, active], constants, occupied, sample_at, None, subset
     )
@@ -94,17 +95,19 @@ def _scan(cube: Cube, bands: Array | None = None) -> tuple[HostArray, HostArray]
         strip = strip if bands is None else strip.take(bands, axis=2)
         absent = xp.isnan(strip)
         xp.copyto(strip, np.inf, where=absent)
-        low = strip.min(axis=(0, 1))
+        low = strip.min(axis=0).min(axis=0)  # in two steps, which is far faster with few bands
         xp.copyto(strip, -np.inf, where=absent)
-        return low, strip.max(axis=(0, 1)), ~absent.all(axis=2)
+        return low, strip.max(axis=0).max(axis=0), ~absent.all(axis=2)
 
     lows, highs, present = zip(*map_chunks(xp, scan_strip, range(0, rows, step)), strict=True)
     extremes = xp.stack([xp.stack(lows).min(axis=0), xp.stack(highs).max(axis=0)])
     return to_host(extremes).astype(np.float64), to_host(xp.concatenate(present))
 
 
-def _sample_grid(xp: Namespace, occupied: HostArray, bands: int) -> tuple[Array, Array]:
-    wanted = max(SAMPLE_ELEMENTS // max(bands, 1), SAMPLE_PIXELS_PER_BAND * bands)
+def _sample_grid(
+    xp: Namespace, occupied: HostArray, bands: int, elements: int
+) -> tuple[Array, Array]:
+    wanted = max(elements // max(bands, 1), SAMPLE_PIXELS_PER_BAND * bands)
     share = min(1.0, wanted / max(int(occupied.sum()), 1))
     rows = np.flatnonzero(occupied.any(axis=1))
     rows = rows[_evenly(np.arange(len(rows)), math.sqrt(share))]

@@ -17,8 +17,8 @@ class Axis(NamedTuple):
 
     length: int
     """Of the input."""
-    count: int
-    """Of the output."""
+    outputs: int
+    """Its length after the transform."""
     taps: int
     shift: int
     weights: Array

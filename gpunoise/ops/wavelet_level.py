@@ -18,7 +18,7 @@ from gpunoise.ops.wavelet_axis import Axis
 KERNEL_FILE = "wavelet_level.cu"
 THREADS = 256
 ROWS_PER_THREAD = 4
-UNROLLED_TAPS = 12
+UNROLLED_TAPS = 20
 """Filters up to this long get a CUDA kernel of their own."""
 
 _SEGMENT = 2048
@@ -83,7 +83,7 @@ def _run(direction: str, body: Any, data: Array, subbands: Sequence[Array], leve
     tables = down.weights, down.indices, across.weights, across.indices
 
     def run(start: int, stop: int) -> None:
-        work = np.empty(4 * ((segment + taps) * inner + simd.LANE_BYTES), data.dtype)
+        work = np.empty(8 * ((segment + taps) * inner + simd.LANE_BYTES), data.dtype)
         body(*arrays, *tables, *sizes, inner, segment, work, start, stop)
 
     if data.size < 2 * _GRAIN:
@@ -94,19 +94,20 @@ def _run(direction: str, body: Any, data: Array, subbands: Sequence[Array], leve
 
 def _run_on_gpu(direction: str, data: Array, subbands: Sequence[Array], level: Level) -> None:
     axes, taps = level.axes, level.axes[0].taps
-    count = level.outer * axes[-1].count * level.inner
+    plain = all(axis.taps == taps and not axis.mixes_ends for axis in axes)
+    unrolled = taps if plain and taps <= UNROLLED_TAPS and data.size // level.outer < 2**31 else 0
+    count = level.outer * axes[-1].outputs * level.inner
     if len(axes) == 2:
-        rows = axes[0].count if direction == "analyse" else (axes[0].count + 2) // 2
+        rows = axes[0].outputs if direction == "analyse" else (axes[0].outputs + 2) // 2
         count *= -(-rows // ROWS_PER_THREAD)
-    plain = taps <= UNROLLED_TAPS and all(a.taps == taps and not a.mixes_ends for a in axes)
     arguments = [data, *subbands]
     for axis in axes:
-        arguments += [axis.weights, axis.indices, np.int64(axis.length), np.int64(axis.count)]
+        arguments += [axis.weights, axis.indices, np.int64(axis.length), np.int64(axis.outputs)]
         arguments += [np.int32(axis.taps), np.int32(axis.shift)]
     cuda.launch(
         namespace(data),
         KERNEL_FILE,
-        kernel_name(direction, data.dtype, len(axes), taps if plain else 0),
+        kernel_name(direction, data.dtype, len(axes), unrolled),
         blocks=-(-count // THREADS),
         threads=THREADS,
         arguments=[*arguments, np.int64(level.inner), np.int64(count)],
@@ -167,7 +168,7 @@ def _analyse_rows(
     stop: int,
 ) -> None:
     """Filter down into `work`, which holds even and odd columns of low and high, then across."""
-    lanes, part = simd.lane_count(work), len(work) // 4
+    lanes, part = simd.lane_count(work), len(work) // 8
     (height, rows, down_taps, down_shift), (width, columns, taps, shift) = down, across
     pitch, segments = width * inner, (columns + segment - 1) // segment
     for piece in range(start, stop):
@@ -215,6 +216,21 @@ def _analyse_rows(
                         even, odd = simd.deinterleave(pair[0], pair[1])
                         store(work, into + 2 * half * part + k // 2, even)
                         store(work, into + (2 * half + 1) * part + k // 2, odd)
+                slot += run
+                continue
+            if inner < lanes and column >= 0 and run > 0:
+                # Columns narrower than a vector are filtered together, then dealt out.
+                for k in range(0, run * inner, lanes):
+                    at, count = image + column * inner + k, run * inner - k
+                    low, high = _filter_down(
+                        data, at, count, pitch, top, down_weights, down_indices, down
+                    )
+                    store(work, 4 * part + k, low)
+                    store(work, 6 * part + k, high)
+                for k in range(run):
+                    into = ((slot + k) & 1) * part + ((slot + k) >> 1) * inner
+                    store(work, into, load(work, 4 * part + k * inner))
+                    store(work, into + 2 * part, load(work, 6 * part + k * inner))
                 slot += run
                 continue
             for k in range(0, inner, lanes):
@@ -285,7 +301,7 @@ def _synthesise_rows(
     stop: int,
 ) -> None:
     """Undo the filtering down into `work`, which holds smooth and detail columns, then across."""
-    lanes, part = simd.lane_count(work), len(work) // 4
+    lanes, part = simd.lane_count(work), len(work) // 8
     (height, rows, _, _), (width, columns, taps, shift) = down, across
     pitch, segments = width * inner, (columns + segment - 1) // segment
     for piece in range(start, stop):
@@ -313,22 +329,24 @@ def _synthesise_rows(
                 store(work, part + slot * inner + k, value)
             slot += run
 
-        span = pairs if inner == 1 else inner
-        for pair in range(1 if inner == 1 else pairs):
-            for k in range(0, span, lanes):
-                even = odd = splat(work, 0.0)
-                for back in range(taps // 2):
-                    at, tap = (pair + history - back) * inner + k, 2 * back
-                    smooth, detail = load(work, at), load(work, part + at)
-                    even += weights[tap] * smooth + weights[taps + tap] * detail
-                    odd += weights[tap + 1] * smooth + weights[taps + tap + 1] * detail
-                if inner == 1:
-                    even, odd = simd.interleave(even, odd)
-                    store(work, 2 * part + 2 * k, even)
-                    store(work, 2 * part + 2 * k + lanes, odd)
-                else:
-                    store_first(work, 2 * part + 2 * pair * inner + k, inner - k, even)
-                    store_first(work, 2 * part + (2 * pair + 1) * inner + k, inner - k, odd)
-        for k in range(0, outputs * inner, lanes):
-            value = load(work, 2 * part + skipped * inner + k)
-            store_first(data, out + k, outputs * inner - k, value)
+        for k in range(0, pairs * inner, lanes):
+            even = odd = splat(work, 0.0)
+            for back in range(taps // 2):
+                at, tap = (history - back) * inner + k, 2 * back
+                smooth, detail = load(work, at), load(work, part + at)
+                even += weights[tap] * smooth + weights[taps + tap] * detail
+                odd += weights[tap + 1] * smooth + weights[taps + tap + 1] * detail
+            if inner == 1:
+                even, odd = simd.interleave(even, odd)
+            store(work, 2 * part + (2 * k if inner == 1 else k), even)
+            store(work, 2 * part + (2 * k + lanes if inner == 1 else part + k), odd)
+        if inner == 1:
+            for k in range(0, outputs, lanes):
+                store_first(data, out + k, outputs - k, load(work, 2 * part + skipped + k))
+            continue
+        # In ascending order, so what a vector writes beyond its column is overwritten.
+        for column in range(outputs):
+            at = (2 + ((column + skipped) & 1)) * part + ((column + skipped) >> 1) * inner
+            for k in range(0, inner, lanes):
+                left = (outputs - column) * inner - k
+                store_first(data, out + column * inner + k, left, load(work, at + k))

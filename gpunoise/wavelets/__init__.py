@@ -1,4 +1,4 @@
-"""PyWavelets' discrete transforms, with its names, arguments and results, on NumPy or CuPy arrays."""
+"""PyWavelets' discrete transforms, with its names, arguments and results, on NumPy or CuPy."""
 
 from pywt import Modes, Wavelet, dwt_coeff_len, dwt_max_level, wavelist
 

@@ -75,7 +75,7 @@ def _trimmed(approximation: Array, shape: tuple[int, ...]) -> Array:
     excess = {held - wanted for held, wanted in zip(approximation.shape, shape, strict=False)}
     if approximation.ndim != len(shape) or not excess <= {0, 1}:
         raise ValueError(
-            f"Details of shape {shape} do not fit the approximation of shape {approximation.shape}. "
+            f"Details of shape {shape} do not fit an approximation of {approximation.shape}. "
             "Use the wavelet, mode and axes that made them."
         )
     return approximation[tuple(map(slice, shape))]

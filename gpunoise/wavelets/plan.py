@@ -92,6 +92,6 @@ def levels(
             make_axis(xp, dtype, np.array(steps.banks[step][filters]), steps.modes[step], length)
             for step, length in zip(group, shape[first:last], strict=True)
         )
-        shape = (*shape[:first], *(axis.count for axis in axes), *shape[last:])
+        shape = (*shape[:first], *(axis.outputs for axis in axes), *shape[last:])
         result.append(Level(axes, math.prod(shape[:first]), math.prod(shape[last:]), shape))
     return tuple(result)

@@ -30,6 +30,14 @@ inline double erfcx(double x) {
 }
 inline float erfcxf(float x) { return float(erfcx(x)); }
 
+template <typename To, typename From> To same_bits(From value) {
+    To result;
+    memcpy(&result, &value, sizeof result);
+    return result;
+}
+inline float __int_as_float(int bits) { return same_bits<float>(bits); }
+inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
+
 namespace emulator {
 
 constexpr size_t STACK_BYTES = 64 * 1024;

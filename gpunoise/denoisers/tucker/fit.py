@@ -136,7 +136,7 @@ def _describe_noise(found: Survey, model: SpectralModel, mixture: MixturePosteri
 def _projection(found: Survey, units: BandUnits, pictures: Array, span: HostArray) -> Projection:
     """The projection with the constant bands put back."""
     bands = found.cube.shape[2]
-    offset, whole_span = found.constants.copy(), np.zeros((bands, span.shape[1]))
+    offset, whole_span = np.nan_to_num(found.constants), np.zeros((bands, span.shape[1]))
     # A constant band has no noise of its own, so it borrows a scale that keeps it accurate.
     scale = np.where(offset != 0, np.abs(offset) / 1e3, 1.0)
     offset[found.active], scale[found.active] = units.offset, units.scale

@@ -12,6 +12,7 @@ from gpunoise.denoisers.tucker import factors
 from gpunoise.denoisers.tucker.block import Block, Shared
 from gpunoise.denoisers.tucker.factors import SPECTRAL, Basis, BasisEquations
 from gpunoise.denoisers.tucker.spectral import SpectralModel
+from gpunoise.noise.levels import VERY_FEW_BANDS
 from gpunoise.noise.mixture import MixturePosterior
 
 Result = TypeVar("Result")
@@ -30,6 +31,10 @@ class Inference:
         self.blocks, self.model, self._chooses_weights = blocks, model, weights is None
         self.xp = namespace(model.basis.mean)
         self.mixtures = [model.mixture] * 3
+        # With a column for nearly every band, a single τ is free to drift and swallow texture.
+        self._learns_noise = (
+            len(model.units.scale) >= VERY_FEW_BANDS or len(model.mixture.shape) > 1
+        )
         self.elbo: list[float] = []
         self.columns: list[int] = []
         """The number of unpruned columns, in all modes and tiles, at each value of `elbo`."""
@@ -109,8 +114,9 @@ class Inference:
         if not np.isfinite(self.elbo[-1]):
             raise FloatingPointError("A posterior precision is not positive definite.")
         self.columns.append(int(columns) + int(self.shared.spectral_basis.alive.sum()))
-        self.mixtures = [MixturePosterior.from_sums(*np.split(mode[:-1], 2)) for mode in sums]
-        self._share_mixtures()
+        if self._learns_noise:
+            self.mixtures = [MixturePosterior.from_sums(*np.split(mode[:-1], 2)) for mode in sums]
+            self._share_mixtures()
         return float(change / max(sums[SPECTRAL.axis, : len(self.mixtures[0].shape)].sum(), 1))
 
     def _choose_weights(self) -> None:

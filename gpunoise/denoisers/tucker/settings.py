@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from gpunoise.noise.levels import MAX_BANDS
 from gpunoise.ops.responsibilities import MAX_COMPONENTS
 
-MAX_BANDS = 4096
 _AXES = ("rows", "columns", "bands")
 
 

@@ -1,0 +1,209 @@
+"""The functions that users call to measure noise."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray, like, to_host, working_on
+from gpunoise.backend.threads import serial_blas
+from gpunoise.inputs import NOTHING_PRESENT, Cube, as_cube
+from gpunoise.noise import across_bands, diagonal_detail
+from gpunoise.noise.diagonal_detail import WaveletMixture
+from gpunoise.noise.gated_dct import gated_dct_levels
+from gpunoise.noise.levels import FEW_BANDS, MAX_BANDS
+from gpunoise.noise.planes import MIN_SIDE, in_batches, measure_planes
+from gpunoise.noise.survey import survey
+
+METHODS = ("auto", "em", "mad", "std")
+MAX_COMPONENTS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseReport:
+    """NumPy arrays with a value for each band. NaN stands for a band with too little data."""
+
+    sigma: HostArray
+    mean: HostArray
+    peak: float
+    """255 for uint8, else the one given or the range of all valid data."""
+
+    @property
+    def psnr(self) -> HostArray:
+        """Blind PSNR in dB: 20 log₁₀(peak / σ), infinite without noise."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(self.sigma == 0, np.inf, 20 * np.log10(self.peak / self.sigma))
+
+    @property
+    def snr(self) -> HostArray:
+        """The ratio of each band's mean to its σ, infinite without noise."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(self.sigma == 0, np.inf, self.mean / self.sigma)
+
+
+def estimate_sigma(
+    image: Any,
+    method: str = "auto",
+    *,
+    wavelet: Any = "db2",
+    components: int | None = None,
+    channel_axis: int | None = None,
+    missing: Any = None,
+    nodata: float | None = None,
+    device: str | None = None,
+) -> Any:
+    """The standard deviation of the noise, in the input's own units.
+
+    Returns a float for a picture. For a cube it is an array of the input's kind with a value for
+    each band: zero for a constant band, and NaN for one with too little data.
+
+    Args:
+        image: (rows, cols) or (rows, cols, bands): a NumPy or CuPy array, or a torch tensor.
+        method: "auto" is the most accurate. "em", "mad" and "std" work on the diagonal detail
+            of one wavelet level: its narrowest Gaussian, its median size and its deviation.
+        wavelet: For those three: any orthogonal wavelet.
+        components: For "em": the number of Gaussians. By default BIC chooses up to three.
+        channel_axis, missing, nodata, device: As for `denoise`.
+    """
+    cube = as_cube(image, channel_axis, missing, nodata)
+    with working_on(cube.values, device) as xp:
+        return _per_band(cube, _levels(cube.on(xp), method, wavelet, components))
+
+
+def noise_report(
+    image: Any,
+    method: str = "auto",
+    *,
+    peak: float | None = None,
+    wavelet: Any = "db2",
+    components: int | None = None,
+    channel_axis: int | None = None,
+    missing: Any = None,
+    nodata: float | None = None,
+    device: str | None = None,
+) -> NoiseReport:
+    """σ, blind PSNR and SNR of each band, and the peak. Arguments are as for `estimate_sigma`."""
+    if peak is not None and not 0 < peak < math.inf:
+        raise ValueError(f"peak must be a positive number, not {peak!r}.")
+    cube = as_cube(image, channel_axis, missing, nodata)
+    with working_on(cube.values, device) as xp:
+        cube = cube.on(xp)
+        sigma, means, extremes = _levels(cube, method, wavelet, components), [], []
+        for planes in in_batches(cube):
+            present = xp.isfinite(planes.values)
+            totals = xp.where(present, planes.values, 0).sum(axis=(1, 2), dtype=np.float64)
+            with np.errstate(invalid="ignore"):
+                means.append(to_host(totals) / to_host(present.sum(axis=(1, 2))))
+            extremes.append(planes.extremes)
+    if peak is None:
+        lows, highs = np.concatenate(extremes, axis=1)
+        # A dead band at a value such as −32768 is no part of the signal's range.
+        varied = highs > lows
+        peak = highs[varied].max() - lows[varied].min() if varied.any() else 0
+        peak = 255 if cube.values.dtype == np.uint8 else peak
+    return NoiseReport(sigma, np.concatenate(means), float(peak))
+
+
+def blind_psnr(image: Any, method: str = "auto", **options: Any) -> Any:
+    """The PSNR in dB that the estimated noise implies, for a picture or for each band.
+
+    Options, `peak` among them, are those of `noise_report`, which also says what peak was used.
+    """
+    decibels = noise_report(image, method, **options).psnr
+    return _per_band(as_cube(image, options.get("channel_axis")), decibels)
+
+
+def fit_wavelet_mixture(
+    image: Any,
+    components: int | None = None,
+    *,
+    wavelet: Any = "db2",
+    missing: Any = None,
+    nodata: float | None = None,
+    device: str | None = None,
+) -> WaveletMixture:
+    """The mixture behind `estimate_sigma(image, "em")`, for one picture."""
+    _check_components(components)
+    cube = as_cube(image, None, missing, nodata)
+    if cube.shape[2] != 1:
+        raise ValueError(
+            f"A mixture is fitted to one picture, not {cube.shape[2]} bands. Pick one."
+        )
+    _check_size(cube)
+    filters = diagonal_detail.orthogonal_wavelet(wavelet)
+    with working_on(cube.values, device) as xp:
+        (planes,) = in_batches(cube.on(xp))
+        for strict in (True, False) if planes.extremes[1] > planes.extremes[0] else ():
+            detail = diagonal_detail.diagonal_detail(planes.screened(strict), filters)
+            if mixture := diagonal_detail.describe_mixture(detail, planes.units[0], components):
+                return mixture
+    raise ValueError("The picture is constant or mostly missing, so there is no detail to fit.")
+
+
+def _per_band(cube: Cube, values: HostArray) -> Any:
+    return float(values[0]) if cube.channel_axis is None else like(values, cube.source)
+
+
+def _levels(cube: Cube, method: str, wavelet: Any, components: int | None) -> HostArray:
+    if method not in METHODS:
+        raise ValueError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
+    _check_components(components)
+    if method == "auto":
+        levels = _best_levels(cube)
+    else:
+        _check_size(cube)
+        filters = diagonal_detail.orthogonal_wavelet(wavelet)
+
+        def estimator(planes: Array) -> HostArray:
+            detail = diagonal_detail.diagonal_detail(planes, filters)
+            if method == "em":
+                return diagonal_detail.em_levels(detail, components)
+            if method == "mad":
+                return diagonal_detail.mad_levels(detail)
+            return diagonal_detail.std_levels(detail)
+
+        levels = measure_planes(cube, estimator)
+    if np.isnan(levels).all():
+        if all(np.isinf(planes.extremes).all() for planes in in_batches(cube)):
+            raise ValueError(NOTHING_PRESENT)
+        raise ValueError(
+            f"Too much is missing to judge the noise: it takes about {MIN_SIDE}×{MIN_SIDE} "
+            "neighbouring pixels without a gap."
+        )
+    return levels
+
+
+def _best_levels(cube: Cube) -> HostArray:
+    """From the other bands where there are enough, and from a band's own picture otherwise."""
+    rows, cols, bands = cube.shape
+    if not FEW_BANDS <= bands <= MAX_BANDS or rows * cols < across_bands.LEAST_PIXELS:
+        _check_size(cube)
+        return measure_planes(cube, gated_dct_levels)
+    with serial_blas():
+        found = survey(cube, across_bands.SAMPLE_ELEMENTS)
+        levels = np.where(found.is_constant, 0.0, np.nan)
+        rough = levels.copy()
+        if len(found.active) >= FEW_BANDS:
+            levels[found.active], rough[found.active] = across_bands.levels_across_bands(found)
+    left = np.flatnonzero(np.isnan(levels))
+    if len(left):
+        levels[left] = measure_planes(cube, gated_dct_levels, left)
+    return np.where(np.isnan(levels), rough, levels)
+
+
+def _check_size(cube: Cube) -> None:
+    rows, cols, _ = cube.shape
+    if min(rows, cols) < MIN_SIDE:
+        raise ValueError(
+            f"{rows}×{cols} pixels are too few to judge the noise. It takes {MIN_SIDE}×{MIN_SIDE}, "
+            f"or for 'auto' {across_bands.LEAST_PIXELS} pixels of {FEW_BANDS} bands or more."
+        )
+
+
+def _check_components(components: Any) -> None:
+    if components is not None and not (
+        isinstance(components, Integral) and 1 <= int(components) <= MAX_COMPONENTS
+    ):
+        raise ValueError(f"components must be from 1 to {MAX_COMPONENTS}, not {components!r}.")

@@ -1,0 +1,87 @@
+"""Each band's noise level in a cube of many bands, as what a few shared spectra cannot explain."""
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.noise.levels import FEW_BANDS, NOISE_FLOOR, first_levels
+from gpunoise.noise.survey import Survey
+
+SAMPLE_ELEMENTS = 1 << 22
+LEAST_PIXELS = 32
+_MAX_ROUNDS = 20
+_SETTLED = 2e-3
+
+
+def levels_across_bands(found: Survey) -> tuple[HostArray, HostArray]:
+    """Each active band's level by factor analysis, NaN where that cannot tell, and a rough one."""
+    xp, sample = found.cube.xp, found.read(found.sample_at)
+    levels = np.full(len(found.active), np.nan)
+    sample = _informative(found, sample)
+    counts = to_host((~xp.isnan(sample)).sum(axis=0))
+    judged = counts >= max(LEAST_PIXELS, counts.max() / 10)
+    if judged.sum() < FEW_BANDS:
+        return levels, levels
+    first = first_levels(found, sample)
+    # A band that others predict exactly was copied or interpolated, noise and all. If most are,
+    # the cube is simply free of noise.
+    exact = first.units.scale <= 3 * NOISE_FLOOR * first.spread
+    standard = (sample - xp.asarray(first.units.offset)) / xp.asarray(first.spread)
+    if exact[judged].mean() > 0.5 and not _has_twins(standard):
+        return np.where(judged, 0.0, np.nan), levels
+    rough = np.where(judged, first.units.scale, np.nan)
+    judged &= ~exact & np.isinf(first.ceiling)
+    if judged.sum() >= FEW_BANDS:
+        standard = standard.take(xp.asarray(np.flatnonzero(judged)), axis=1)
+        start = (first.units.scale / first.spread)[judged]
+        levels[judged] = _factor_analysis(standard, start) * first.spread[judged]
+    return levels, rough
+
+
+def _informative(found: Survey, sample: Array) -> Array:
+    """`sample` with NaN for saturated values, and for pixels that repeat their neighbours."""
+    xp, (rows, cols), width = namespace(sample), found.sample_at, found.cube.shape[1]
+    neighbours = found.read((rows, xp.abs(cols - 1)) if width > 1 else (xp.abs(rows - 1), cols))
+    repeated = ((sample == neighbours) | xp.isnan(sample)).all(axis=1, keepdims=True)
+    low, high = xp.asarray(found.extremes.astype(sample.dtype))
+    for at_extreme in (sample == low, sample == high):
+        repeated = repeated | (at_extreme & (at_extreme.sum(axis=0) > 1))
+    return xp.where(repeated, np.nan, sample)
+
+
+def _has_twins(standard: Array) -> bool:
+    """Whether most bands equal the next one."""
+    gaps = namespace(standard).abs(standard[:, 1:] - standard[:, :-1])
+    return bool(to_host((gaps > 1e-5).any(axis=0)).mean() <= 0.6)
+
+
+def _factor_analysis(values: Array, levels: HostArray) -> HostArray:
+    """Refine the noise `levels` of centred (pixels, bands) `values` that may hold NaN.
+
+    In units of the noise, components above the Marchenko–Pastur edge are signal. Projecting them
+    out also removes each band's leverage h of the noise, so what is left is divided by 1 − h.
+    """
+    xp = namespace(values)
+    values = values[~xp.isnan(values).all(axis=1)]
+    absent, (pixels, bands) = xp.isnan(values), values.shape
+    observed = 1 - to_host(absent.mean(axis=0))
+    values = xp.where(absent, 0, values)
+    edge, covariance = (1 + np.sqrt(bands / pixels)) ** 2, None
+    for _ in range(_MAX_ROUNDS):
+        if covariance is None or observed.min() < 1:
+            means = values.mean(axis=0)
+            covariance = to_host(values.T @ values / pixels - means[:, None] * means)
+        # A filled-in value lacks its noise, which is put back on the diagonal.
+        whitened = covariance / np.outer(levels, levels) + np.diag(1 - observed)
+        energies, directions = np.linalg.eigh(whitened)
+        rank = min(int((energies > edge).sum()), bands // 2, pixels // 2)
+        signal, noise = directions[:, bands - rank :], directions[:, : bands - rank]
+        kept = np.maximum((noise**2).sum(axis=1), 0.05) * (pixels - 1 - rank) / pixels
+        ratios = (noise**2 @ energies[: bands - rank] / kept - 1) / observed + 1
+        if observed.min() < 1:
+            onto, back = xp.asarray(signal / levels[:, None]), xp.asarray(signal.T * levels)
+            for _ in range(3):
+                xp.copyto(values, (values - means) @ onto @ back + means, where=absent)
+        levels = levels * np.sqrt(np.clip(ratios, 0.1, 10))
+        if np.abs(ratios - 1).max() < _SETTLED:
+            break
+    return levels
