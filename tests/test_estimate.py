@@ -38,8 +38,10 @@ def test_real_photographs(rng):
     data = pytest.importorskip("skimage.data")
     for clean in (data.astronaut()[:, :, 1], data.moon(), data.brick()):
         for sigma in (5, 25):
-            noisy = clean + rng.normal(0, sigma, clean.shape)
-            assert gn.estimate_sigma(noisy) == pytest.approx(sigma, rel=0.04)
+            draws = clean + rng.normal(0, sigma, (6, *clean.shape))
+            errors = np.abs([gn.estimate_sigma(noisy) / sigma - 1 for noisy in draws])
+            assert errors.mean() < 0.025
+            assert errors.max() < 0.05
 
 
 @pytest.mark.parametrize("wavelet", ["haar", "db2", "sym4"])

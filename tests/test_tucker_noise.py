@@ -91,3 +91,14 @@ def test_outliers_of_random_value_cost_little(xp, rng, share, size):
     clean, noisy = noisy_landscape(rng, SHAPE)
     spoilt = np.where(rng.random(SHAPE) < share, rng.uniform(0, size, SHAPE), noisy)
     assert psnr(clean, gn.denoise(xp.asarray(spoilt))) > psnr(clean, gn.denoise(noisy)) - 1.5
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+def test_few_bands_keep_their_texture_beside_fill_and_saturation(rng, bands):
+    clean = 255 * landscape(rng, (150, 150, 3))[:, :, :bands]
+    clean[50:100] = clean[50:100].mean()
+    noisy = (clean + rng.normal(size=clean.shape)).clip(1, 230)
+    noisy[:, :50], clean = 0, clean.clip(1, 230)
+    fit = gn.bgmm_tucker(noisy)
+    np.testing.assert_allclose(fit.noise.sigma, 1, rtol=0.1)
+    assert psnr(clean[:, 50:], fit.denoised[:, 50:]) > psnr(clean[:, 50:], noisy[:, 50:])

@@ -37,7 +37,7 @@ def demo(
     device: Device = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Add noise to the Indian Pines cube, remove it, and save a picture."""
+    """Denoise a real scene and save a picture."""
     from gpunoise.cli import demo, files, terminal
 
     overwrite = overwrite or output == DEMO_PICTURE
@@ -103,7 +103,7 @@ def estimate(
     nodata: NoData = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Print each band's noise level, blind PSNR and SNR (mean over sigma)."""
+    """Print each band's noise level, blind PSNR and SNR."""
     from gpunoise.cli import files, levels, terminal
 
     image = files.read_array(source)
@@ -129,7 +129,7 @@ def info(
     channel_axis: ChannelAxis = None,
     nodata: NoData = None,
 ) -> None:
-    """Describe this installation and its devices, or the array in a file."""
+    """Describe this installation, or the array in a file."""
     from gpunoise.cli import describe
 
     facts = (
@@ -144,7 +144,14 @@ def main() -> None:
     warnings.formatwarning = lambda message, *place, **named: f"Warning: {message}\n"
     try:
         app(prog_name="gpunoise")
-    except (ValueError, TypeError, OSError, MemoryError, gpunoise.DeviceError) as error:
+    except (
+        ValueError,
+        TypeError,
+        OSError,
+        MemoryError,
+        FloatingPointError,
+        gpunoise.DeviceError,
+    ) as error:
         message = str(error) or type(error).__name__
         for keyword in ("channel_axis", "nodata"):
             option = "--" + keyword.replace("_", "-")

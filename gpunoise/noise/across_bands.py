@@ -66,6 +66,8 @@ def _factor_analysis(values: Array, levels: HostArray) -> HostArray:
     observed = 1 - to_host(absent.mean(axis=0))
     values = xp.where(absent, 0, values)
     edge, covariance = (1 + np.sqrt(bands / pixels)) ** 2, None
+    # A band that draws a component to itself would otherwise be left with no noise at all.
+    least = 0.4 * levels
     for _ in range(_MAX_ROUNDS):
         if covariance is None or observed.min() < 1:
             means = values.mean(axis=0)
@@ -81,7 +83,7 @@ def _factor_analysis(values: Array, levels: HostArray) -> HostArray:
             onto, back = xp.asarray(signal / levels[:, None]), xp.asarray(signal.T * levels)
             for _ in range(3):
                 xp.copyto(values, (values - means) @ onto @ back + means, where=absent)
-        levels = levels * np.sqrt(np.clip(ratios, 0.1, 10))
-        if np.abs(ratios - 1).max() < _SETTLED:
+        before, levels = levels, np.maximum(levels * np.sqrt(np.clip(ratios, 0.1, 10)), least)
+        if np.abs(levels / before - 1).max() < _SETTLED:
             break
     return levels

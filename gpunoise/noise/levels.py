@@ -19,7 +19,7 @@ VERY_FEW_BANDS = 8
 """With fewer than this, they cannot even improve on a level found in the band's own picture."""
 FEW_PIXELS = 12
 """With fewer pixels than this, nothing can, and the data is taken to be free of noise."""
-NOISE_FLOOR = 1e-6
+NOISE_FLOOR = 1e-5
 """The least noise that a band is taken to have, as a share of its spread."""
 _SMOOTH = 0.6
 """Steps between neighbours, relative to white noise's, at a correlation of 0.64."""

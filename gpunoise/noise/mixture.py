@@ -17,7 +17,7 @@ PRECISION_PRIOR = 1e-6
 """Shape a₀ and rate b₀ of the Gamma prior on each precision τ."""
 WEIGHT_PRIOR = 1e-3
 """Concentration α₀ of the Dirichlet prior on each band's weights π."""
-MAX_PRECISION = 1e4
+MAX_PRECISION = 1e3
 """Keeps a component from collapsing onto values that are fitted exactly."""
 _DISTINCT = 2 * np.log(1.3)
 

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 MIN_SIDE = 16
 """The fewest rows and columns from which a picture's noise is judged."""
 _BATCH_ELEMENTS = 1 << 26
-_ABSURD = 1e30
+ABSURD = 1e30
 """An extreme this large is fill, and sets no scale."""
 
 
@@ -29,7 +29,7 @@ class Planes:
         self.values = xp.ascontiguousarray(values.transpose(2, 0, 1), cube.dtype)
         self.extremes = finite_extremes(self.values)
         """(2, planes)"""
-        sane = np.where(np.abs(self.extremes) < _ABSURD, self.extremes, 0)
+        sane = np.where(np.abs(self.extremes) < ABSURD, self.extremes, 0)
         span = np.abs(sane[1] - sane[0])
         self._origins = np.clip(0, *sane)
         self.units = np.where(span > 0, span, np.abs(np.nan_to_num(self.extremes)).max(axis=0))
@@ -42,7 +42,7 @@ class Planes:
         If `strict`, also for those on the plane's least or greatest value and in flat areas.
         Saturation and fill have no noise, and would pass for the quietest part of the picture.
         """
-        limits = self.extremes if strict else np.tile([[-np.inf], [np.inf]], len(self.units))
+        limits = self.extremes if strict else np.tile([[-ABSURD], [ABSURD]], len(self.units))
         return screen(self.values, limits, self._origins, 1 / self.units, flat=strict)
 
     def measure(self, estimator: Callable[[Array], HostArray]) -> HostArray:

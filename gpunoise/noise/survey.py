@@ -139,7 +139,8 @@ def _fences(found: Survey) -> Array | None:
     low, high = order_statistics(
         sample, (sample > extremes[0]) & (sample < extremes[1]), (0.01, 0.99)
     )
-    reach = FENCE_SPANS * (high - low)
+    nearer_extreme = np.minimum(low - found.extremes[0], found.extremes[1] - high)
+    reach = FENCE_SPANS * np.where(high > low, high - low, nearer_extreme)
     fences = np.stack([low - reach, high + reach])
     crossed = (reach > 0) & np.stack([found.extremes[0] < fences[0], found.extremes[1] > fences[1]])
     if not crossed.any():

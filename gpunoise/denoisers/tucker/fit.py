@@ -10,7 +10,7 @@ from gpunoise.backend.memory import chunk_elements, require_memory
 from gpunoise.backend.threads import map_chunks, serial_blas, thread_count
 from gpunoise.denoisers.tucker import tiles
 from gpunoise.denoisers.tucker.block import Block, Shared
-from gpunoise.denoisers.tucker.inference import Inference
+from gpunoise.denoisers.tucker.inference import UNSOLVABLE, Inference
 from gpunoise.denoisers.tucker.result import NoiseMixture, TuckerFit
 from gpunoise.denoisers.tucker.scene import Scene, orthonormal_span
 from gpunoise.denoisers.tucker.settings import Settings
@@ -20,6 +20,7 @@ from gpunoise.denoisers.tucker.tucker_form import Projection
 from gpunoise.inputs import Cube
 from gpunoise.noise.levels import BandUnits
 from gpunoise.noise.mixture import MixturePosterior
+from gpunoise.noise.planes import ABSURD
 from gpunoise.noise.survey import Survey, survey
 
 Progress = Callable[[str, int, int], None]
@@ -35,11 +36,9 @@ def fit_tucker(cube: Cube, settings: Settings, progress: Progress) -> TuckerFit:
             return _unchanged(found)
         try:
             return _fit(found, settings, progress)
-        except FloatingPointError as error:
+        except FloatingPointError:
             if settings.precision is not None:
-                raise FloatingPointError(
-                    f"{error} Leave precision unset, or lower the ranks."
-                ) from None
+                raise
         return _fit(found, replace(settings, precision="float64"), progress)
 
 
@@ -119,7 +118,7 @@ def _stream(
         progress("Denoising", done, len(batches))
         checks += map_chunks(xp, finish, batches[done : done + step])
     if checks and not bool(xp.isfinite(xp.stack(checks)).all()):
-        raise FloatingPointError("A posterior precision is not positive definite.")
+        raise FloatingPointError(UNSOLVABLE)
 
 
 def _describe_noise(found: Survey, model: SpectralModel, mixture: MixturePosterior) -> NoiseMixture:
@@ -136,7 +135,10 @@ def _describe_noise(found: Survey, model: SpectralModel, mixture: MixturePosteri
 def _projection(found: Survey, units: BandUnits, pictures: Array, span: HostArray) -> Projection:
     """The projection with the constant bands put back."""
     bands = found.cube.shape[2]
-    offset, whole_span = np.nan_to_num(found.constants), np.zeros((bands, span.shape[1]))
+    offset, whole_span = (
+        np.where(np.abs(found.constants) < ABSURD, found.constants, 0),
+        np.zeros((bands, span.shape[1])),
+    )
     # A constant band has no noise of its own, so it borrows a scale that keeps it accurate.
     scale = np.where(offset != 0, np.abs(offset) / 1e3, 1.0)
     offset[found.active], scale[found.active] = units.offset, units.scale

@@ -12,10 +12,14 @@ from gpunoise.denoisers.tucker import factors
 from gpunoise.denoisers.tucker.block import Block, Shared
 from gpunoise.denoisers.tucker.factors import SPECTRAL, Basis, BasisEquations
 from gpunoise.denoisers.tucker.spectral import SpectralModel
-from gpunoise.noise.levels import VERY_FEW_BANDS
 from gpunoise.noise.mixture import MixturePosterior
 
 Result = TypeVar("Result")
+
+UNSOLVABLE = (
+    "A posterior precision is not positive definite, as the data's range is too wide for the "
+    "arithmetic. Mark extreme values as missing, or give lower ranks or precision='float64'."
+)
 
 
 class Inference:
@@ -31,10 +35,6 @@ class Inference:
         self.blocks, self.model, self._chooses_weights = blocks, model, weights is None
         self.xp = namespace(model.basis.mean)
         self.mixtures = [model.mixture] * 3
-        # With a column for nearly every band, a single τ is free to drift and swallow texture.
-        self._learns_noise = (
-            len(model.units.scale) >= VERY_FEW_BANDS or len(model.mixture.shape) > 1
-        )
         self.elbo: list[float] = []
         self.columns: list[int] = []
         """The number of unpruned columns, in all modes and tiles, at each value of `elbo`."""
@@ -112,9 +112,9 @@ class Inference:
         divergence += sum(mixture.divergence() for mixture in self.mixtures)
         self.elbo.append(float(sums[:, -1].sum() - divergence))
         if not np.isfinite(self.elbo[-1]):
-            raise FloatingPointError("A posterior precision is not positive definite.")
+            raise FloatingPointError(UNSOLVABLE)
         self.columns.append(int(columns) + int(self.shared.spectral_basis.alive.sum()))
-        if self._learns_noise:
+        if not self.model.holds_noise:
             self.mixtures = [MixturePosterior.from_sums(*np.split(mode[:-1], 2)) for mode in sums]
             self._share_mixtures()
         return float(change / max(sums[SPECTRAL.axis, : len(self.mixtures[0].shape)].sum(), 1))

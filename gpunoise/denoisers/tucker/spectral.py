@@ -8,7 +8,7 @@ import numpy as np
 from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.denoisers.tucker.factors import SPECTRAL, Basis, predict, update_coefficients
 from gpunoise.noise.bounds import Bounds
-from gpunoise.noise.levels import BandUnits, standard_bounds
+from gpunoise.noise.levels import VERY_FEW_BANDS, BandUnits, standard_bounds
 from gpunoise.noise.mixture import MixturePosterior
 from gpunoise.ops.responsibilities import MixtureTable, Responsibilities, responsibilities
 
@@ -34,6 +34,11 @@ class SpectralModel:
     def dtype(self) -> np.dtype[Any]:
         """The type in which the fit is computed."""
         return self.basis.mean.dtype
+
+    @property
+    def holds_noise(self) -> bool:
+        """With a column for nearly every band, a single τ would drift and swallow texture."""
+        return len(self.units.scale) < VERY_FEW_BANDS and len(self.mixture.shape) == 1
 
     @property
     def standard_bounds(self) -> Bounds:

@@ -138,7 +138,7 @@ class _Search:
         return self.settle(trial.with_model(bounds=bounds))
 
     def gaussian_or_mixture(self, gaussian: _Trial) -> _Trial:
-        if not self.has_heavy_tails(gaussian):
+        if gaussian.model.holds_noise or not self.has_heavy_tails(gaussian):
             return gaussian
         mixed = self.settle(_with_components(gaussian, COMPONENTS), rounds=5)
         # Under speckle, large residuals mark bright pixels and not outliers. A mixture then
@@ -247,6 +247,8 @@ class _Search:
         """The next mixture, and the factor on each band's scale that lets bands share it."""
         counts, squares = np.split(sums[:-1], 2)
         gains = np.ones(self.bands)
+        if model.holds_noise:
+            return model.mixture, gains
         if self.learns_levels:
             ratios = np.maximum(model.mixture.precisions @ squares, 0) / self.counts
             gains = np.sqrt(np.where(counts.sum(axis=0) >= 16, np.clip(ratios, 0.01, 100), 1))
