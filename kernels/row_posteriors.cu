@@ -170,17 +170,17 @@ posterior_per_warp(const T* __restrict__ precision, const T* __restrict__ inform
     }
 }
 
-// Dynamic shared memory holds one column of rank + 1 values, then the matrix unless `spill`
-// gives each block room for it in global memory. The information is the matrix's last line.
+// Dynamic shared memory holds one column of rank + 1 values, then the matrix unless it `spills`
+// to the block's own part of `spill`. The information is the matrix's last line.
 template <typename T>
 __global__ void __launch_bounds__(1024, 1)
 posterior_per_block(const T* __restrict__ precision, const T* __restrict__ information,
                     const T* __restrict__ prior, T* __restrict__ mean, T* __restrict__ moments,
                     T* __restrict__ log_determinant, bool* __restrict__ failed, long long rows,
-                    long long count, int rank, T* spill) {
+                    long long count, int rank, bool spills, T* spill) {
     extern __shared__ __align__(16) unsigned char dynamic_shared[];
     T* column = reinterpret_cast<T*>(dynamic_shared);
-    T* a = spill ? spill + (long long)blockIdx.x * packed_at(rank + 1, 0) : column + rank + 1;
+    T* a = spills ? spill + (long long)blockIdx.x * packed_at(rank + 1, 0) : column + rank + 1;
     const int packed = packed_at(rank, 0), thread = threadIdx.x, threads = blockDim.x;
     const int warp = thread / 32, warps = threads / 32, lane = thread % 32;
 

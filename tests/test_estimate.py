@@ -133,13 +133,17 @@ def test_each_band_of_a_colour_picture(xp, rng, monkeypatch, method):
     np.testing.assert_allclose(to_host(batched), to_host(sigma), rtol=1e-4)
 
 
-@pytest.mark.parametrize("fault", [None, "gaps", "saturated", "border", "twins", "idle", "own"])
+@pytest.mark.parametrize(
+    "fault", [None, "gaps", "corner", "saturated", "border", "twins", "idle", "own"]
+)
 def test_cubes_use_the_other_bands(xp, rng, fault):
     levels = rng.uniform(10, 70, 40) / 255
     cube = 5 * landscape(rng, (90, 90, 40)) + levels * rng.normal(size=(90, 90, 40))
     expected, exact = levels.copy(), np.ones(40, bool)
     if fault == "gaps":
         cube[rng.random(cube.shape) < 0.1] = np.nan
+    elif fault == "corner":
+        cube[:45, :, :20] = np.nan
     elif fault == "saturated":
         cube[:54] = 9
     elif fault == "border":

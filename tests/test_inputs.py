@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import gpunoise as gn
 from gpunoise.backend import cuda, memory
@@ -15,7 +17,7 @@ def noisy(rng):
 
 
 @pytest.mark.parametrize(
-    ("given", "returned"),
+    ("stored", "returned"),
     [
         ("u1", "f4"),
         ("i2", "f4"),
@@ -26,8 +28,8 @@ def noisy(rng):
         ("f8", "f8"),
     ],
 )
-def test_result_types(xp, noisy, given, returned):
-    data = (100 * noisy + 50).astype(given)
+def test_result_types(xp, noisy, stored, returned):
+    data = (100 * noisy + 50).astype(stored)
     denoised = gn.denoise(xp.asarray(data))
     assert namespace(denoised) is xp
     assert denoised.dtype == returned
@@ -246,3 +248,24 @@ def test_too_little_memory(xp, noisy, monkeypatch, free):
     monkeypatch.setattr(memory, "free_bytes", lambda xp: free)
     with pytest.raises(MemoryError, match=r"needs about .* MB .* in parts"):
         gn.denoise(xp.asarray(noisy))
+
+
+@settings(max_examples=60)
+@given(
+    shape=st.tuples(*map(st.sampled_from, ([1, 3, 17, 30], [2, 5, 33], [1, 3, 8, 20, 70]))),
+    sigma=st.sampled_from([0, 1e-5, 0.01, 3]),
+    faults=st.sets(st.sampled_from(["gaps", "clip", "round", "impulses", "fill", "hot", "twins"])),
+    seed=st.integers(0, 999),
+)
+@pytest.mark.filterwarnings("ignore::gpunoise.errors.ConvergenceWarning")
+def test_any_mix_of_faults_gives_a_finite_result(shape, sigma, faults, seed):
+    rng = np.random.default_rng(seed)
+    cube = landscape(rng, (33, 33, 70))[tuple(map(slice, shape))] + sigma * rng.normal(size=shape)
+    cube = np.repeat(cube[:, :, :1], shape[2], axis=2) if "twins" in faults else cube
+    cube = cube.clip(0.3, 0.9) if "clip" in faults else cube
+    cube = np.rint(10 * cube) if "round" in faults else cube
+    for fault, share, value in [("impulses", 0.3, 1), ("hot", 0.001, 1e6), ("gaps", 0.3, np.nan)]:
+        cube[rng.random(shape) < share * (fault in faults)] = value
+    cube[: shape[0] // 2 * ("fill" in faults)] = -9999
+    cube[-1, -1, -1] = 0.5
+    np.testing.assert_array_equal(np.isfinite(gn.denoise(cube)), np.isfinite(cube))

@@ -25,7 +25,7 @@ def why_unavailable() -> str | None:
         cupy = importlib.import_module("cupy")
     except ImportError:
         return (
-            "CuPy is not installed. Install cupy-cuda12x or cupy-cuda13x to match your driver "
+            "CuPy cannot be imported. Install cupy-cuda12x or cupy-cuda13x to match your driver "
             "(the cuda12 and cuda13 extras of gpunoise do so)"
         )
     try:
@@ -97,7 +97,7 @@ def launch(
     """Run a kernel on the current device and stream. Every launch goes through here.
 
     CuPy passes arguments as raw bytes, so scalars must be NumPy scalars of the parameter's
-    type and arrays must be contiguous. None is a null pointer.
+    type and arrays must be contiguous.
     """
     kernel = _kernel(cupy, cupy.cuda.Device().id, file, name)
     if shared_bytes > DEFAULT_SHARED_BYTES:

@@ -61,13 +61,15 @@ def _factor_analysis(values: Array, levels: HostArray) -> HostArray:
     out also removes each band's leverage h of the noise, so what is left is divided by 1 − h.
     """
     xp = namespace(values)
-    values = values[~xp.isnan(values).all(axis=1)]
+    gaps = xp.isnan(values).sum(axis=1)
+    # Whole spectra are exact and quick. Gaps are filled in only if too few are whole.
+    enough = int((gaps == 0).sum()) >= max(8 * len(levels), len(values) // 10)
+    values = values[gaps == 0 if enough else gaps < len(levels)]
     absent, (pixels, bands) = xp.isnan(values), values.shape
     observed = 1 - to_host(absent.mean(axis=0))
     values = xp.where(absent, 0, values)
     edge, covariance = (1 + np.sqrt(bands / pixels)) ** 2, None
-    # A band that draws a component to itself would otherwise be left with no noise at all.
-    least = 0.4 * levels
+    least = levels
     for _ in range(_MAX_ROUNDS):
         if covariance is None or observed.min() < 1:
             means = values.mean(axis=0)
@@ -83,7 +85,11 @@ def _factor_analysis(values: Array, levels: HostArray) -> HostArray:
             onto, back = xp.asarray(signal / levels[:, None]), xp.asarray(signal.T * levels)
             for _ in range(3):
                 xp.copyto(values, (values - means) @ onto @ back + means, where=absent)
-        before, levels = levels, np.maximum(levels * np.sqrt(np.clip(ratios, 0.1, 10)), least)
+        # A band that draws a component to itself would be left with no noise at all, so it keeps
+        # a share of its residual on all the others.
+        if pixels > 2 * bands:
+            least = levels / np.sqrt(directions**2 @ (1 / np.maximum(energies, 1e-12)))
+        before, levels = levels, np.maximum(levels * np.sqrt(np.clip(ratios, 0.1, 10)), 0.4 * least)
         if np.abs(levels / before - 1).max() < _SETTLED:
             break
     return levels

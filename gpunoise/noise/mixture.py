@@ -17,8 +17,8 @@ PRECISION_PRIOR = 1e-6
 """Shape a₀ and rate b₀ of the Gamma prior on each precision τ."""
 WEIGHT_PRIOR = 1e-3
 """Concentration α₀ of the Dirichlet prior on each band's weights π."""
-MAX_PRECISION = 1e3
-"""Keeps a component from collapsing onto values that are fitted exactly."""
+MIN_PRECISION, MAX_PRECISION = 1e-16, 1e3
+"""A component of clipped values alone widens forever, and one of exact fits collapses."""
 _DISTINCT = 2 * np.log(1.3)
 
 
@@ -36,7 +36,9 @@ class MixturePosterior:
         """The conjugate update from Σ⟨Z⟩ and Σ⟨Z⟩e, both (components, bands)."""
         total = counts.sum(axis=1)
         shape = PRECISION_PRIOR + total / 2
-        rate = np.maximum(PRECISION_PRIOR + squares.sum(axis=1) / 2, shape / MAX_PRECISION)
+        rate = np.clip(
+            PRECISION_PRIOR + squares.sum(axis=1) / 2, shape / MAX_PRECISION, shape / MIN_PRECISION
+        )
         return cls(shape, rate, WEIGHT_PRIOR + counts)
 
     @classmethod

@@ -98,13 +98,10 @@ def _run_on_gpu(inputs: list[Array], result: RowPosteriors) -> None:
         blocks = min(count, 2048 // threads * cuda.device_attribute(xp, "MultiProcessorCount"))
         # The information vector is swept with the matrix, as its last row.
         entries, shared_bytes = packed_size(rank + 1), (rank + 1) * dtype.itemsize
-        spill = None
         limit = cuda.device_attribute(xp, "MaxSharedMemoryPerBlockOptin")
-        if shared_bytes + entries * dtype.itemsize <= limit:
-            shared_bytes += entries * dtype.itemsize
-        else:
-            spill = xp.empty((blocks, entries), dtype)
-        arguments += [np.int32(rank), spill]
+        spills = shared_bytes + entries * dtype.itemsize > limit
+        shared_bytes += 0 if spills else entries * dtype.itemsize
+        arguments += [np.int32(rank), np.bool_(spills), xp.empty((blocks * spills, entries), dtype)]
     cuda.launch(
         xp,
         KERNEL_FILE,

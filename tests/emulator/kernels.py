@@ -78,8 +78,6 @@ class RawKernel:
                 assert isinstance(value, np.generic), f"{value!r} has no C type."
                 assert value.dtype == code, f"Passed {value.dtype} for {code}."
                 values.append(np.array(value))
-            elif value is None:
-                values.append(np.array(0, np.uintp))
             else:
                 assert isinstance(value, Array), "Passed host memory to a kernel."
                 assert value.dtype == code[1:], f"Passed {value.dtype} for {code}."

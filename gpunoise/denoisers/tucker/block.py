@@ -86,7 +86,10 @@ class Block:
         for mode, most in zip(self.modes, ranks, strict=False):
             matrices = mode.unfolding.matrices(mode.fit)
             _, n, m = matrices.shape
-            energies, directions = xp.linalg.eigh(matrices @ matrices.swapaxes(1, 2))
+            grams = matrices @ matrices.swapaxes(1, 2)
+            # CuPy's batched solver is meant for small matrices, and a whole scene's is not.
+            energies, directions = xp.linalg.eigh(grams[0] if len(grams) == 1 else grams)
+            energies, directions = energies.reshape(-1, n), directions.reshape(-1, n, n)
             rank = min(most, n, m)
             energies = energies[:, ::-1][:, :rank]
             directions = xp.ascontiguousarray(directions.swapaxes(1, 2)[:, ::-1][:, :rank])
