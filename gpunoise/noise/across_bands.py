@@ -6,7 +6,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.noise.levels import FEW_BANDS, NOISE_FLOOR, first_levels
 from gpunoise.noise.survey import Survey
 
-SAMPLE_ELEMENTS = 1 << 22
+SAMPLE_ELEMENTS = 1 << 21
 LEAST_PIXELS = 32
 _MAX_ROUNDS = 20
 _SETTLED = 2e-3
@@ -21,7 +21,8 @@ def levels_across_bands(found: Survey) -> tuple[HostArray, HostArray]:
     judged = counts >= max(LEAST_PIXELS, counts.max() / 10)
     if judged.sum() < FEW_BANDS:
         return levels, levels
-    first = first_levels(found, sample)
+    fewer, kept = found.thinned(8 * len(levels) * len(sample) // int(counts[judged].min()))
+    first = first_levels(fewer, sample[kept])
     # A band that others predict exactly was copied or interpolated, noise and all. If most are,
     # the cube is simply free of noise.
     exact = first.units.scale <= 3 * NOISE_FLOOR * first.spread

@@ -21,6 +21,7 @@ FEW_PIXELS = 12
 """With fewer pixels than this, nothing can, and the data is taken to be free of noise."""
 NOISE_FLOOR = 1e-5
 """The least noise that a band is taken to have, as a share of its spread."""
+_SMOOTHNESS_PIXELS = 500
 _SMOOTH = 0.6
 """Steps between neighbours, relative to white noise's, at a correlation of 0.64."""
 
@@ -98,20 +99,27 @@ def first_levels(found: Survey, sample: Array) -> FirstLevels:
     residual, filters = _regress(covariance / np.outer(spread, spread), len(sample))
 
     # What the others cannot explain is still signal if it is smooth along rows and columns.
-    (rows, cols), (height, width, _) = found.sample_at, found.cube.shape
-    neighbours = [(xp.abs(rows - 1), cols)] * (height > 1) + [(rows, xp.abs(cols - 1))] * (
-        width > 1
-    )
+    few, kept = found.thinned(_SMOOTHNESS_PIXELS)
+    values, observed = values[kept], observed[kept]
+    (rows, cols), (height, width, _) = few.sample_at, found.cube.shape
+    neighbours = [(xp.abs(rows - 1), cols)] if height > 1 else []
+    neighbours += [(rows, xp.abs(cols - 1))] if width > 1 else []
     steps = [(values - centred(found.read(at))) * 0.5**0.5 for at in neighbours]
-    to_residuals = xp.asarray(filters * spread / spread[:, None])
+    to_residuals, seen = (
+        xp.asarray(filters * spread / spread[:, None]),
+        to_host(observed.sum(axis=0)),
+    )
 
     def level(values: Array) -> HostArray:
-        return np.sqrt(to_host(((values * observed) ** 2).sum(axis=0) / counts))
+        return np.sqrt(to_host(((values * observed) ** 2).sum(axis=0)) / np.maximum(seen, 1))
 
     noise = residual * spread
     of_residual = np.max([level(step @ to_residuals) for step in steps], axis=0)
-    of_residual *= noise / np.maximum(level(values @ to_residuals), 1e-300)
-    rough = np.minimum(of_residual, np.max([level(step) for step in steps], axis=0))
+    of_residual *= noise / np.maximum(level(values @ to_residuals), 1e-150)
+    of_band = np.max([level(step) for step in steps], axis=0)
+    # Scaled to the whole sample, whose rare outliers these few pixels may lack.
+    of_band *= np.maximum(spread / np.maximum(level(values), 1e-150), 1)
+    rough = np.where(seen >= FEW_PIXELS, np.minimum(of_residual, of_band), np.inf)
     ceiling = np.where(rough < _SMOOTH * noise, np.maximum(rough, NOISE_FLOOR * spread), np.inf)
     noise, spread, ceiling = noise * span, spread * span, ceiling * span
     noise = np.minimum(noise, ceiling)

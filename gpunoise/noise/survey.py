@@ -40,6 +40,11 @@ class Survey:
     def is_constant(self) -> HostArray:
         return ~np.isnan(self.constants)
 
+    def thinned(self, pixels: int) -> tuple["Survey", slice]:
+        """The survey with a sample of `pixels` to twice that, and which of this sample it keeps."""
+        kept = slice(None, None, max(1, len(self.sample_at[0]) // pixels))
+        return replace(self, sample_at=(self.sample_at[0][kept], self.sample_at[1][kept])), kept
+
     def read(self, window: Any) -> Array:
         """The active bands of `cube.read(window)`."""
         values = self.cube.read(window)
@@ -134,7 +139,7 @@ def order_statistics(values: Array, included: Array, shares: tuple[float, ...]) 
 
 def _fences(found: Survey) -> Array | None:
     """Limits that shut out undeclared fill such as −3.4e38, which would swamp every sum."""
-    xp, sample = found.cube.xp, found.read(found.sample_at)
+    xp, sample = found.cube.xp, found.read(found.thinned(2000)[0].sample_at)
     extremes = xp.asarray(found.extremes.astype(sample.dtype))
     low, high = order_statistics(
         sample, (sample > extremes[0]) & (sample < extremes[1]), (0.01, 0.99)
