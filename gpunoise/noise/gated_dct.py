@@ -67,12 +67,12 @@ def gated_dct_levels(planes: Array) -> HostArray:
     if not len(occupied):
         return np.full(len(planes), np.nan)
     counts, sums = totals[:, :, occupied].cumsum(axis=2).reshape(2, sets, len(planes), -1)
-    variances = sums / np.maximum(counts, 1)
-
-    variances, counts, added = (
-        part.swapaxes(0, 1).reshape(len(planes), -1)
-        for part in (variances, counts, np.diff(counts, axis=2, prepend=0))
+    added = np.diff(counts, axis=2, prepend=0)
+    # From here on, each plane has one row of candidates: every set at every number of blocks.
+    counts, sums, added = (
+        part.swapaxes(0, 1).reshape(len(planes), -1) for part in (counts, sums, added)
     )
+    variances = sums / np.maximum(counts, 1)
     freedom = _degrees_of_freedom(stride).repeat(len(occupied)) * np.maximum(counts, 1)
     # After Wilson and Hilferty: the cube root of χ² over its degrees of freedom is normal.
     errors = np.sqrt(2 / (9 * freedom))
