@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, Namespace, as_array, like, move, namespace
+from gpunoise.backend.arrays import Array, HostArray, Namespace, as_array, like, move, namespace
 
 NOTHING_PRESENT = (
     "The data holds nothing but NaN or other missing values. Check how it was read, and what "
@@ -16,6 +16,13 @@ NOTHING_PRESENT = (
 def result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """float64 for float64 and for integers wider than 16 bits, else float32."""
     return np.dtype(np.float64 if dtype.itemsize > (4 if dtype.kind == "f" else 2) else np.float32)
+
+
+def as_stored(numbers: Any, dtype: np.dtype[Any]) -> HostArray:
+    """`numbers` in float64, rounded as data of `dtype` was, so that 0.1 equals float32's 0.1."""
+    held_as = dtype if dtype.kind == "f" else np.float64
+    with np.errstate(over="ignore"):
+        return np.asarray(numbers, np.float64).astype(held_as).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -102,10 +109,7 @@ def as_cube(
     if missing is not None:
         masks.append(_full_mask(move(as_array(missing), xp), values.shape, axis))
     if nodata is not None:
-        # As the data's own type holds it: a header prints float32's lowest value rounded.
-        held_as = values.dtype if values.dtype.kind == "f" else np.float64
-        with np.errstate(over="ignore"):
-            nodata = float(np.asarray(nodata, dtype=np.float64).astype(held_as))
+        nodata = float(as_stored(nodata, values.dtype))
     masks = [_bands_last(mask, axis) for mask in masks]
     return Cube(_bands_last(values, axis), tuple(masks), nodata, data, axis)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.noise.levels import FEW_BANDS, NOISE_FLOOR, first_levels
+from gpunoise.noise.samples import marchenko_pastur_edge
 from gpunoise.noise.survey import Survey
 
 SAMPLE_ELEMENTS = 1 << 21
@@ -40,8 +41,7 @@ def levels_across_bands(found: Survey) -> tuple[HostArray, HostArray]:
 
 def _informative(found: Survey, sample: Array) -> Array:
     """`sample` with NaN for saturated values, and for pixels that repeat their neighbours."""
-    xp, (rows, cols), width = namespace(sample), found.sample_at, found.cube.shape[1]
-    neighbours = found.read((rows, xp.abs(cols - 1)) if width > 1 else (xp.abs(rows - 1), cols))
+    xp, neighbours = namespace(sample), found.read(found.sample_neighbours()[0])
     repeated = ((sample == neighbours) | xp.isnan(sample)).all(axis=1, keepdims=True)
     low, high = xp.asarray(found.extremes.astype(sample.dtype))
     for at_extreme in (sample == low, sample == high):
@@ -69,7 +69,7 @@ def _factor_analysis(values: Array, levels: HostArray) -> HostArray:
     absent, (pixels, bands) = xp.isnan(values), values.shape
     observed = 1 - to_host(absent.mean(axis=0))
     values = xp.where(absent, 0, values)
-    edge, covariance = (1 + np.sqrt(bands / pixels)) ** 2, None
+    edge, covariance = marchenko_pastur_edge(bands, pixels), None
     least = levels
     for _ in range(_MAX_ROUNDS):
         if covariance is None or observed.min() < 1:

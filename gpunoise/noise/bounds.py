@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
-from gpunoise.noise.survey import Survey, order_statistics
+from gpunoise.inputs import as_stored
+from gpunoise.noise.samples import counts_around, order_statistics
+from gpunoise.noise.survey import Survey
 
 _OPEN = np.array([[-np.inf], [np.inf]])
 _INWARD = np.array([[1.0], [-1.0]])
@@ -47,12 +49,12 @@ def _at(limits: HostArray, chosen: HostArray) -> HostArray:
 
 def _counts_at_edge(sample: Array, edges: HostArray) -> tuple[HostArray, HostArray]:
     """How often each of `edges` (2, bands) occurs, and how often the next value inside it."""
-    xp, on_device = namespace(sample), namespace(sample).asarray(edges.astype(sample.dtype))
-    above = xp.where(sample > on_device[0], sample, np.inf).min(axis=0)
-    below = xp.where(sample < on_device[1], sample, -np.inf).max(axis=0)
-    values = (on_device[0], on_device[1], above, below)
-    counts = to_host(xp.stack([(sample == value).sum(axis=0) for value in values]))
-    return counts[:2], counts[2:]
+    low, high = namespace(sample).asarray(edges.astype(sample.dtype))
+    (_, at_low, above), (below, at_high, _) = (
+        counts_around(sample, low),
+        counts_around(sample, high),
+    )
+    return np.stack([at_low, at_high]), np.stack([above, below])
 
 
 def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: HostArray) -> Bounds:
@@ -96,11 +98,9 @@ def _leans_outward(edges: HostArray, sample: Array, fit: Array, pile: HostArray)
 
 def given_bounds(bounds: Any, found: Survey, sample: Array) -> Bounds:
     """The caller's (low, high): clipped on a side where values pile on it, else truncated."""
-    limits = _parse(bounds, found.cube.shape[2])[:, found.active]
-    # Rounded as the data was, so that 0.1 bounds float32 values clipped at 0.1.
-    stored = found.cube.values.dtype if found.cube.values.dtype.kind == "f" else np.float64
-    with np.errstate(over="ignore"):
-        limits = limits.astype(stored).astype(np.float64)
+    limits = as_stored(
+        _parse(bounds, found.cube.shape[2])[:, found.active], found.cube.values.dtype
+    )
     outside = np.argwhere(_INWARD * (found.extremes - limits) < 0)
     if len(outside):
         side, band = outside[0]

@@ -101,14 +101,9 @@ def first_levels(found: Survey, sample: Array) -> FirstLevels:
     # What the others cannot explain is still signal if it is smooth along rows and columns.
     few, kept = found.thinned(_SMOOTHNESS_PIXELS)
     values, observed = values[kept], observed[kept]
-    (rows, cols), (height, width, _) = few.sample_at, found.cube.shape
-    neighbours = [(xp.abs(rows - 1), cols)] if height > 1 else []
-    neighbours += [(rows, xp.abs(cols - 1))] if width > 1 else []
-    steps = [(values - centred(found.read(at))) * 0.5**0.5 for at in neighbours]
-    to_residuals, seen = (
-        xp.asarray(filters * spread / spread[:, None]),
-        to_host(observed.sum(axis=0)),
-    )
+    steps = [(values - centred(found.read(at))) * 0.5**0.5 for at in few.sample_neighbours()]
+    to_residuals = xp.asarray(filters * spread / spread[:, None])
+    seen = to_host(observed.sum(axis=0))
 
     def level(values: Array) -> HostArray:
         return np.sqrt(to_host(((values * observed) ** 2).sum(axis=0)) / np.maximum(seen, 1))

@@ -1,7 +1,6 @@
 """A cube's bands as separate pictures, with the pixels that would hide the noise masked out."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import numpy as np
 
@@ -9,8 +8,6 @@ from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.backend.memory import require_memory
 from gpunoise.inputs import Cube
 from gpunoise.ops.screen import finite_extremes, screen
-
-Result = TypeVar("Result")
 
 MIN_SIDE = 16
 """The fewest rows and columns from which a picture's noise is judged."""

@@ -7,6 +7,7 @@ repeated value without limit and drag the band's fit with it. So they get zero w
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.noise.samples import counts_around, sorted_bands
 
 _LEAST_DISTINCT = 32
 """Coarser bands repeat their values anyway."""
@@ -21,25 +22,21 @@ def find_stuck_values(sample: Array, clipped_at: HostArray) -> HostArray:
     xp, run = namespace(sample), max(8, len(sample) // 100)
     if len(sample) <= 4 * run:
         return np.full(clipped_at.shape, np.nan)
-    ordered = xp.sort(xp.ascontiguousarray(xp.where(xp.isnan(sample), np.inf, sample).T), axis=1)
+    ordered = sorted_bands(sample, ~xp.isnan(sample))
     repeats = (ordered[:, run:] == ordered[:, :-run]) & xp.isfinite(ordered[:, run:])
     varied = (ordered[:, 1:] > ordered[:, :-1]).sum(axis=1) >= _LEAST_DISTINCT
     if not bool((repeats.any(axis=1) & varied).any()):
         return np.full(clipped_at.shape, np.nan)
-
-    def count(value: Array) -> Array:
-        return (sample == value).sum(axis=0)
 
     found = []
     for value in (
         xp.where(repeats, ordered[:, run:], np.inf).min(axis=1),
         xp.where(repeats, ordered[:, run:], -np.inf).max(axis=1),
     ):
-        above = xp.where(sample > value, sample, np.inf).min(axis=0)
-        below = xp.where(sample < value, sample, -np.inf).max(axis=0)
-        piled = count(value) >= 8 * xp.maximum(xp.maximum(count(above), count(below)), 1)
-        found.append(xp.where(piled & varied, value, np.nan))
-    values = to_host(xp.stack(found)).astype(np.float64)
+        below, pile, above = counts_around(sample, value)
+        piled = pile >= 8 * np.maximum(np.maximum(below, above), 1)
+        found.append(np.where(piled, to_host(xp.where(varied, value, np.nan)), np.nan))
+    values = np.stack(found).astype(np.float64)
     return np.where((values == clipped_at[0]) | (values == clipped_at[1]), np.nan, values)
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, Namespace, namespace, to_host
+from gpunoise.backend.arrays import Array, HostArray, Namespace, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.inputs import NOTHING_PRESENT, Cube
+from gpunoise.noise.samples import order_statistics
 
 SAMPLE_ELEMENTS = 1 << 19
 SAMPLE_PIXELS_PER_BAND = 16
@@ -44,6 +45,12 @@ class Survey:
         """The survey with a sample of `pixels` to twice that, and which of this sample it keeps."""
         kept = slice(None, None, max(1, len(self.sample_at[0]) // pixels))
         return replace(self, sample_at=(self.sample_at[0][kept], self.sample_at[1][kept])), kept
+
+    def sample_neighbours(self) -> list[tuple[Array, Array]]:
+        """The pixels beside the sample's, then those above, where the cube has that extent."""
+        xp, (rows, cols), (height, width, _) = self.cube.xp, self.sample_at, self.cube.shape
+        beside = [(rows, xp.abs(cols - 1))] if width > 1 else []
+        return beside + ([(xp.abs(rows - 1), cols)] if height > 1 else [])
 
     def read(self, window: Any) -> Array:
         """The active bands of `cube.read(window)`."""
@@ -125,16 +132,6 @@ def _sample_grid(
 def _evenly(positions: HostArray, share: float) -> HostArray:
     """True for an evenly spaced `share` of consecutive positions, the first among them."""
     return np.floor(positions * share) > np.floor((positions - 1) * share)
-
-
-def order_statistics(values: Array, included: Array, shares: tuple[float, ...]) -> HostArray:
-    """(shares, bands): quantiles of the `included` (pixels, bands) values, or NaN if none."""
-    xp = namespace(values)
-    ordered = xp.sort(xp.ascontiguousarray(xp.where(included, values, np.inf).T), axis=1)
-    last = xp.maximum(included.sum(axis=0) - 1, 0)
-    positions = xp.rint(last[:, None] * xp.asarray(shares)).astype(np.int64)
-    found = to_host(xp.take_along_axis(ordered, positions, axis=1)).T.astype(np.float64)
-    return np.where(np.isfinite(found), found, np.nan)
 
 
 def _fences(found: Survey) -> Array | None:

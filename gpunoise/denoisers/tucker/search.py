@@ -22,6 +22,7 @@ from gpunoise.noise.levels import (
     first_levels,
 )
 from gpunoise.noise.mixture import MixturePosterior
+from gpunoise.noise.samples import marchenko_pastur_edge
 from gpunoise.noise.survey import Survey
 from gpunoise.ops.responsibilities import Responsibilities, responsibilities
 
@@ -100,7 +101,7 @@ class Search:
         )
         data = self.standardise(units)
         energies, directions = _spectrum(self.xp.where(self.observed, data, 0))
-        rank = self.rank_above((1 + (self.bands / self.pixels) ** 0.5) ** 2, energies)
+        rank = self.rank_above(marchenko_pastur_edge(self.bands, self.pixels), energies)
         basis = self.basis(energies[:rank], directions[:rank])
         mixture = MixturePosterior.even(np.ones(1), self.counts)
         model = SpectralModel(
@@ -154,7 +155,7 @@ class Search:
         rank = old.basis.rank
         if chooses_rank and self.learns_levels and self.settings.spectral_rank is None:
             # No noise reaches this edge, even if it is the same along whole rows or columns.
-            certain = energies > (1 + (self.bands / self.pixels**0.5) ** 0.5) ** 2
+            certain = energies > marchenko_pastur_edge(self.bands, self.pixels**0.5)
             strong = self.per_band(directions[certain])
             doubtful = cleaned - cleaned @ strong.T @ strong
             rank = self.choose_rank(cleaned, doubtful, power / (whitening * whitening))
@@ -213,7 +214,7 @@ class Search:
         rows = (xp.arange(self.pixels)[:, None] + self.shifts) % self.pixels
         rolled = xp.take_along_axis(residual * damping, rows, axis=0)
         rolled /= xp.sqrt(xp.maximum((rolled * rolled).mean(axis=0), 1e-12))
-        edge = max(_energies(rolled)[0], (1 + (self.bands / self.pixels) ** 0.5) ** 2)
+        edge = max(_energies(rolled)[0], marchenko_pastur_edge(self.bands, self.pixels))
         return self.rank_above(edge, _energies(cleaned * damping / levels))
 
 

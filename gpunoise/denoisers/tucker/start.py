@@ -22,10 +22,12 @@ def find_start(found: Survey, settings: Settings) -> Start:
     sample = found.read(found.sample_at)
     search = Search(found, sample, settings)
     trial = search.first_trial()
-    # In standard units, an element's posterior variance is its leverage on its own fit.
-    from_others = search.restore(replace(trial, fit=trial.fit - trial.variance * trial.data))
-    bounds = find_clipping(found.extremes, sample, from_others, trial.deviations)
-    if not (settings.bounds is None or settings.bounds_are_found):
+    if settings.bounds is None or settings.bounds_are_found:
+        # In standard units, an element's posterior variance is its leverage on its own fit.
+        from_others = search.restore(replace(trial, fit=trial.fit - trial.variance * trial.data))
+        # Even a model without bounds must not take clipped values for stuck ones.
+        bounds = find_clipping(found.extremes, sample, from_others, trial.deviations)
+    else:
         bounds = given_bounds(settings.bounds, found, sample)
     stuck = np.full(found.extremes.shape, np.nan)
     if settings.repair_stuck and search.learns_levels:

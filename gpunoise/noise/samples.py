@@ -1,0 +1,33 @@
+"""Statistics of each band in a (pixels, bands) sample."""
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+
+
+def sorted_bands(values: Array, included: Array) -> Array:
+    """(bands, pixels): each band's `included` values in ascending order, then infinities."""
+    xp = namespace(values)
+    return xp.sort(xp.ascontiguousarray(xp.where(included, values, np.inf).T), axis=1)
+
+
+def order_statistics(values: Array, included: Array, shares: tuple[float, ...]) -> HostArray:
+    """(shares, bands): quantiles of the `included` values, or NaN if there are none."""
+    xp, ordered = namespace(values), sorted_bands(values, included)
+    last = xp.maximum(included.sum(axis=0) - 1, 0)
+    positions = xp.rint(last[:, None] * xp.asarray(shares)).astype(np.int64)
+    found = to_host(xp.take_along_axis(ordered, positions, axis=1)).T.astype(np.float64)
+    return np.where(np.isfinite(found), found, np.nan)
+
+
+def counts_around(sample: Array, value: Array) -> HostArray:
+    """(3, bands): counts of the next value below `value`, of it, and of the next above."""
+    xp = namespace(sample)
+    below = xp.where(sample < value, sample, -np.inf).max(axis=0)
+    above = xp.where(sample > value, sample, np.inf).min(axis=0)
+    return to_host(xp.stack([(sample == each).sum(axis=0) for each in (below, value, above)]))
+
+
+def marchenko_pastur_edge(bands: int, pixels: float) -> float:
+    """The largest eigenvalue that the covariance of unit white noise has by chance."""
+    return (1 + (bands / pixels) ** 0.5) ** 2
