@@ -140,12 +140,7 @@ def _band_axis(shape: tuple[int, ...], channel_axis: int | None) -> int | None:
             raise ValueError("A 2-D picture has no band axis. Leave out channel_axis.")
         return None
     if channel_axis is None:
-        # A single row with many bands, such as 1×69×50, must still pass.
-        if (
-            shape[0] <= 16
-            and min(shape[1:]) >= max(16 * shape[0], 64)
-            and (shape[0] > 1 or shape[1] == shape[2] or shape[2] > 640)
-        ):
+        if _looks_bands_first(*shape):
             raise ValueError(
                 f"The shape {shape} looks like (bands, rows, cols). Pass channel_axis=0 if it "
                 "is, or channel_axis=-1 if the bands come last."
@@ -154,6 +149,14 @@ def _band_axis(shape: tuple[int, ...], channel_axis: int | None) -> int | None:
     if not isinstance(channel_axis, int | np.integer) or not -3 <= channel_axis < 3:
         raise ValueError(f"channel_axis is {channel_axis!r}, but a cube has axes 0, 1 and 2.")
     return int(channel_axis) % 3
+
+
+def _looks_bands_first(first: int, second: int, third: int) -> bool:
+    if second == third >= max(4 * first, 128):
+        return True
+    few_large_pictures = first <= 16 and min(second, third) >= max(16 * first, 64)
+    # A single row with many bands, such as 1×300×224, must still pass.
+    return few_large_pictures and (first > 1 or second == third or third > 640)
 
 
 def _full_mask(mask: Array, shape: tuple[int, ...], axis: int | None) -> Array:

@@ -198,6 +198,7 @@ def test_device_moves_the_work_and_the_result_comes_home(xp, noisy):
         (np.ones((3, 3, 4), complex), TypeError, "complex"),
         (np.full((3, 3, 4), np.nan), ValueError, "nothing but NaN"),
         (np.ones((3, 512, 512), "u1"), ValueError, "channel_axis=0"),
+        (np.ones((31, 256, 256), "u1"), ValueError, "channel_axis=0"),
         (np.ones((2, 2, 5000)), ValueError, "limit is 4096"),
     ],
 )
