@@ -1,8 +1,12 @@
-// The E-step of a mixture of L zero-mean bounded Gaussians, fused with all that reads it.
+// Two E-steps over bounded Gaussians, each fused with all that reads it.
 //
-// Layout: data, fit, variance, anchor, weight and target are flat, with the bands last.
-// table is (4 + 2 L, bands): clipping bounds, truncation bounds, <tau>, log coefficients.
-// partial_sums is (2 L + 1, stride): each thread's sums of Z, of Z e and of the ELBO's terms.
+//   responsibilities   a mixture of L zero-mean components. table is (4 + 2 L, bands): clipping
+//                      bounds, truncation bounds, <tau>, log coefficients. The sums are of Z, of
+//                      Z e and of the ELBO's terms.
+//   inlier_weights     one component whose variance follows the signal, against outliers. The
+//                      rows of its table and sums are those of ops/inlier_weights.py.
+//
+// Layout: arrays of elements are flat, with the bands last. partial_sums is (sums, stride).
 //
 // Thread t owns elements t, t + stride, t + 2 stride, ... The stride is a whole number of
 // spectra, so a thread stays on one band and keeps that band's parameters and sums in registers,
@@ -63,7 +67,7 @@ __global__ void __launch_bounds__(256, 1)
 responsibilities(const T* __restrict__ data, const T* __restrict__ fit,
                  const T* __restrict__ variance, const T* __restrict__ anchor,
                  T* __restrict__ weight, T* __restrict__ target, const T* __restrict__ table,
-                 T* __restrict__ partial_sums, T coupling, long long count, long long stride,
+                 T coupling, T* __restrict__ partial_sums, long long count, long long stride,
                  int bands) {
     // Several elements' loads are in flight at once, which the open kernel needs to fill the bus.
     constexpr int BATCH = KIND == OPEN ? 4 : 1;
@@ -148,4 +152,88 @@ responsibilities(const T* __restrict__ data, const T* __restrict__ fit,
         partial_sums[(L + c) * stride + thread] = squares[c];
     }
     partial_sums[2 * L * stride + thread] = evidence;
+}
+
+struct BandParameters {
+    enum {
+        CLIP_LOW, CLIP_HIGH, CUT_LOW, CUT_HIGH, BOX_LOW, BOX_HIGH, IN_BOX, OUTSIDE, AT_CLIP,
+        INVERSE_SPREAD, CONSTANT, LINEAR, QUADRATIC, LEAST, CLARITY, GAIN, COUNT
+    };
+};
+
+template <typename T, int KIND>
+__global__ void __launch_bounds__(256, 1)
+inlier_weights(const T* __restrict__ data, const T* __restrict__ fit,
+               const T* __restrict__ variance, const T* __restrict__ old_weight,
+               const T* __restrict__ old_target, const T* __restrict__ shifts,
+               T* __restrict__ weight, T* __restrict__ target, T* __restrict__ gaussianised,
+               const T* __restrict__ table, bool leave_out, bool shifted,
+               T* __restrict__ partial_sums, long long count, long long stride, int bands) {
+    using P = BandParameters;
+    constexpr int SUMS = 14;
+    constexpr T FAR = T(1e9), MOST_LEVERAGE = T(0.99), LEAST_INFORMATION = T(0.05);
+    const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+    if (thread >= stride) return;
+    T band[P::COUNT], sums[SUMS] = {};
+#pragma unroll
+    for (int row = 0; row < P::COUNT; ++row) band[row] = table[row * bands + thread % bands];
+
+    for (long long at = thread; at < count; at += stride) {
+        const T y = data[at];
+        T x = fit[at], doubt = variance[at];
+        if (leave_out) {
+            const T own = old_weight[at];
+            doubt /= T(1) - fmin(own * doubt, MOST_LEVERAGE);
+            x -= doubt * (old_target[at] - own * x);
+        }
+        if (y != y) {
+            weight[at] = target[at] = T(0);
+            gaussianised[at] = x;
+            continue;
+        }
+        const T expected = shifted ? x + shifts[at] : x, t = x * band[P::INVERSE_SPREAD];
+        const T curve = band[P::CONSTANT] + t * (band[P::LINEAR] + t * band[P::QUADRATIC]);
+        const T noise = fmax(curve, band[P::LEAST]);
+        const T deviation = sqrt(noise + doubt), root = T(1) / deviation;
+        // From here on, residuals are in units of their deviation.
+        const T z = (y - expected) * root;
+        Term<T> term = {T(-0.5) * z * z, root, z, z * z};
+        T information = T(1);
+        T odds = y >= band[P::BOX_LOW] && y <= band[P::BOX_HIGH] ? band[P::IN_BOX] : band[P::OUTSIDE];
+        const bool censored = KIND != OPEN && (y == band[P::CLIP_LOW] || y == band[P::CLIP_HIGH]);
+        if (censored) {
+            term = censor(z, T(1), T(1), y == band[P::CLIP_HIGH]);
+            information = T(1) + term.residual * term.residual - term.square;
+            odds = band[P::AT_CLIP];
+        }
+        if (KIND == TRUNCATED) {
+            Term<T> cut = {T(0), T(1), T(0), T(0)};
+            truncate(cut, fmax((band[P::CUT_LOW] - expected) * root, -FAR),
+                     fmin((band[P::CUT_HIGH] - expected) * root, FAR), T(1));
+            term = {term.exponent + cut.exponent, term.factor * cut.factor,
+                    term.residual + cut.residual, term.square + cut.square};
+            information -= cut.square + cut.residual * cut.residual;
+        }
+        information = fmin(fmax(information, LEAST_INFORMATION), T(1));
+
+        const T density = term.factor * (T(1) / sqrt_2pi<T>()) * decay(fmin(term.exponent, T(0)));
+        const T likelihood = term.exponent > T(-40) ? density : T(0);
+        const T inlier = likelihood / (likelihood + odds), pull = inlier * term.residual * deviation;
+        const T precision = inlier * information * band[P::CLARITY] / noise;
+        weight[at] = precision;
+        target[at] = precision * x + pull / noise;
+        gaussianised[at] = x + pull * band[P::GAIN];
+
+        const T power = inlier * (root * root) * (root * root);
+        const T moment = power * (term.square * deviation * deviation - doubt);
+        const T terms[SUMS] = {
+            T(1), inlier, censored ? T(1) - inlier : T(0), inlier * information,
+            inlier * (T(1) - inlier) * term.residual * term.residual, inlier * noise,
+            power, power * t, power * t * t, power * t * t * t, power * t * t * t * t,
+            moment, moment * t, moment * t * t};
+#pragma unroll
+        for (int row = 0; row < SUMS; ++row) sums[row] += terms[row];
+    }
+#pragma unroll
+    for (int row = 0; row < SUMS; ++row) partial_sums[row * stride + thread] = sums[row];
 }

@@ -9,22 +9,32 @@ import pytest
 from gpunoise.backend import cuda
 from gpunoise.ops import (
     block_energies,
+    block_matching,
+    group_filter,
+    inlier_weights,
     log_histogram,
     responsibilities,
     row_posteriors,
     screen,
+    tails,
     wavelet_level,
 )
 
 core = pytest.importorskip("cuda.core")
 
 DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+KINDS = (tails.OPEN, tails.CLIPPED, tails.TRUNCATED)
 INSTANCES = {
     responsibilities.KERNEL_FILE: {
         responsibilities.kernel_name(dtype, components, kind)
         for dtype in DTYPES
         for components in range(1, responsibilities.MAX_COMPONENTS + 1)
-        for kind in (responsibilities.OPEN, responsibilities.CLIPPED, responsibilities.TRUNCATED)
+        for kind in KINDS
+    }
+    | {inlier_weights.kernel_name(dtype, kind) for dtype in DTYPES for kind in KINDS},
+    block_matching.KERNEL_FILE: {block_matching.KERNEL_NAME},
+    group_filter.KERNEL_FILE: {
+        group_filter.kernel_name(width) for width in range(16, group_filter.MAX_LENGTH + 1, 16)
     },
     row_posteriors.KERNEL_FILE: {
         row_posteriors.kernel_name(dtype, rank) for dtype in DTYPES for rank in range(1, 34)

@@ -331,3 +331,41 @@ deinterleave = _shuffle("deinterleave", lambda i, lanes: 2 * (i % lanes) + i // 
 """The even and the odd elements of two consecutive vectors."""
 interleave = _shuffle("interleave", lambda i, lanes: i // 2 + i % 2 * lanes)
 """The inverse of `deinterleave`."""
+
+
+def _bit_counter(name: str, count: Callable[[Any, Any], Any]) -> Any:
+    def typed(typing: Any, bits: Any) -> Any:
+        return types.intp(types.intp), lambda context, builder, _, values: count(builder, *values)
+
+    typed.__name__ = name
+    return intrinsic(typed)
+
+
+count_bits = _bit_counter("count_bits", lambda builder, bits: builder.ctpop(bits))
+"""The number of set bits in an integer."""
+lowest_bit = _bit_counter("lowest_bit", lambda builder, bits: builder.cttz(bits, cgutils.true_bit))
+"""The position of the lowest set bit in an integer that is not zero."""
+
+
+@intrinsic
+def splat_bits(typing: Any, bits: Any) -> Any:
+    """The float32 with the bit pattern `bits`, in every lane."""
+    lanes = Lanes(types.float32)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        scalar = builder.bitcast(builder.trunc(values[0], _INT32), ir.FloatType())
+        return _broadcast(builder, scalar, lanes.count)
+
+    return lanes(types.intp), emit
+
+
+@intrinsic
+def load_one(typing: Any, array: Any, index: Any) -> Any:
+    """The element at flat `index`, in every lane."""
+    lanes = Lanes(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        return _broadcast(builder, builder.load(builder.gep(data, [values[1]])), lanes.count)
+
+    return lanes(array, types.intp), emit

@@ -1,10 +1,13 @@
 // Enough of CUDA to run a kernel's own text on the CPU. Each thread of a block is a fiber that
 // runs until it must wait, so a missing barrier shows in one of the two scheduling orders.
+#undef _FORTIFY_SOURCE  // its longjmp refuses to change stacks
 #include <math.h>
+#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <functional>
 #include <string>
 #include <type_traits>
@@ -18,6 +21,9 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ thread_local
 #define __expf expf
+
+using std::max;
+using std::min;
 
 struct Index { unsigned x; };
 static Index threadIdx, blockIdx, blockDim, gridDim;
@@ -37,6 +43,7 @@ template <typename To, typename From> To same_bits(From value) {
 }
 inline float __int_as_float(int bits) { return same_bits<float>(bits); }
 inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 namespace emulator {
 
@@ -44,19 +51,34 @@ constexpr size_t STACK_BYTES = 64 * 1024;
 enum State { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, FINISHED };
 enum Outcome { OK, DEADLOCK, SHARED_OVERRUN };
 
-static ucontext_t scheduler, fibers[1024];
+static jmp_buf scheduler, fibers[1024];
 static State states[1024];
 static unsigned long long exchanged[1024];
 static std::function<void()> body;
 
+// Fibers switch by _longjmp, since swapcontext makes a system call each time.
+__attribute__((noinline)) inline void leave(jmp_buf from, jmp_buf to) {
+    if (!_setjmp(from)) _longjmp(to, 1);
+}
+
 inline void wait(State barrier) {
     states[threadIdx.x] = barrier;
-    swapcontext(&fibers[threadIdx.x], &scheduler);
+    leave(fibers[threadIdx.x], scheduler);
 }
 
 inline void run_fiber() {
-    body();
-    states[threadIdx.x] = FINISHED;
+    for (;;) {
+        wait(FINISHED);
+        body();
+    }
+}
+
+__attribute__((noinline)) inline void create_fiber(char* stack) {
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {stack, 0, STACK_BYTES};
+    makecontext(&context, run_fiber, 0);
+    if (!_setjmp(scheduler)) setcontext(&context);
 }
 
 // Wake threads [first, last) if every one that has not finished waits at `barrier`.
@@ -71,15 +93,9 @@ inline bool release(unsigned first, unsigned last, State barrier) {
     return waiting;
 }
 
-inline bool run_block(bool reversed, char* stacks) {
+inline bool run_block(bool reversed) {
     const unsigned threads = blockDim.x, warps = (threads + 31) / 32;
-    for (unsigned t = 0; t < threads; ++t) {
-        getcontext(&fibers[t]);
-        fibers[t].uc_stack = {stacks + t * STACK_BYTES, 0, STACK_BYTES};
-        fibers[t].uc_link = &scheduler;
-        makecontext(&fibers[t], run_fiber, 0);
-        states[t] = READY;
-    }
+    std::fill(states, states + threads, READY);
     do {
         for (unsigned w = 0; w < warps; ++w) {
             const unsigned first = 32 * (reversed ? warps - 1 - w : w);
@@ -87,7 +103,7 @@ inline bool run_block(bool reversed, char* stacks) {
             do {
                 for (unsigned t = first; t < last; ++t) {
                     threadIdx.x = reversed ? first + last - 1 - t : t;
-                    if (states[threadIdx.x] == READY) swapcontext(&scheduler, &fibers[threadIdx.x]);
+                    if (states[threadIdx.x] == READY) leave(scheduler, fibers[threadIdx.x]);
                 }
             } while (release(first, last, AT_WARP_BARRIER));
         }
@@ -103,11 +119,13 @@ inline Outcome run_grid(unsigned blocks, unsigned threads, size_t shared_bytes, 
     const size_t watched = shared_bytes + 4096;
     gridDim.x = blocks;
     blockDim.x = threads;
+    for (threadIdx.x = 0; synchronises && threadIdx.x < threads; ++threadIdx.x)
+        create_fiber(stacks + threadIdx.x * STACK_BYTES);
     for (unsigned b = 0; b < blocks; ++b) {
         blockIdx.x = reversed ? blocks - 1 - b : b;
         memset(dynamic_shared, 0xff, watched);  // reads as NaN
         if (synchronises) {
-            if (!run_block(reversed, stacks)) return DEADLOCK;
+            if (!run_block(reversed)) return DEADLOCK;
         } else {
             for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) body();
         }
@@ -154,6 +172,16 @@ template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
     memcpy(&value, &emulator::exchanged[threadIdx.x ^ distance], sizeof value);
     __syncwarp();
     return value;
+}
+
+inline unsigned __ballot_sync(unsigned, bool vote) {
+    emulator::exchanged[threadIdx.x] = vote;
+    __syncwarp();
+    unsigned votes = 0;
+    for (unsigned lane = 0; lane < 32; ++lane)
+        votes |= emulator::exchanged[threadIdx.x / 32 * 32 + lane] << lane;
+    __syncwarp();
+    return votes;
 }
 
 // Fibers switch only at barriers, so any update is atomic.

@@ -63,7 +63,7 @@ class _Guarded:
 class RawKernel:
     def __init__(self, code, name, options):
         self.library = _library(code, name, options)
-        self.synchronises = bool(re.search(r"__sync|__shfl", code))
+        self.synchronises = bool(re.search(r"__sync|__shfl|__ballot", code))
         self.max_dynamic_shared_size_bytes = 48 * 1024
 
     def __call__(self, grid, block, args, *, shared_mem=0):

@@ -1,0 +1,277 @@
+"""The noise in each group of similar patches, as a function of the group's covariance.
+
+With C the covariance of the group's patches in a pilot picture and N that of a patch's noise,
+R = (C + τN)⁻¹ τN takes a centred patch to its noise as a Wiener filter sees it. Each step
+R ← R + s (R² − R) then bends the eigenvalues of R towards 0 and 1. So a noisy picture can be its
+own pilot, and its singular values are shrunk with matrix products alone.
+
+A patch is a vector of its rows, each with its pixels' channels in turn. All is float32.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpunoise.backend import cuda, simd
+from gpunoise.backend.arrays import Array, HostArray, namespace, on_gpu
+from gpunoise.backend.simd import load, load_first, load_one, splat, store, store_first
+from gpunoise.ops.aggregation import Sums
+
+KERNEL_FILE = "group_filter.cu"
+THREADS = 256
+MAX_LENGTH = 128
+"""The most values in a patch."""
+MAX_MEMBERS = 128
+JITTER = 1e-5
+"""The share by which the diagonal grows, so that rounding cannot make a matrix indefinite."""
+_LANES = 16
+_TILE = 8
+_GPU_MEMBERS_AT_ONCE = 48
+
+
+class PatchNoise(NamedTuple):
+    """Noise whose covariance between a pixel's channels is Σ amounts · shapes."""
+
+    amounts: Array
+    """(rows, cols, terms). A group takes their mean over its patches' central pixels."""
+    shapes: Array
+    """(terms, channels, channels)"""
+    correlation: Array
+    """(patch², patch²): between the pixels of a patch."""
+
+
+class GroupFilter:
+    """Adds the noise that it finds in groups of (rows, cols, channels) `noisy` to `Sums`.
+
+    `strength` is τ, `sharpening` lists the steps s, and without `noise`, N is the identity.
+    """
+
+    def __init__(
+        self,
+        noisy: Array,
+        pilot: Array,
+        noise: PatchNoise | None,
+        taper: HostArray,
+        strength: float,
+        sharpening: tuple[float, ...] = (),
+    ) -> None:
+        xp, self._patch, (_, self._cols, self._channels) = namespace(noisy), len(taper), noisy.shape
+        length = self._patch**2 * self._channels
+        if length > MAX_LENGTH:
+            raise ValueError(f"A patch holds at most {MAX_LENGTH} values, not {length}.")
+        self._width = -(-length // _LANES) * _LANES
+        tapers = np.zeros(self._width)
+        tapers[:length] = np.outer(taper, taper).repeat(self._channels)
+        self._terms = 0 if noise is None else len(noise.shapes)
+        tables = xp.asarray(tapers), xp.asarray(np.array([*sharpening, 0.0]))
+        pictures = [xp.ascontiguousarray(noisy, np.float32)] * 2
+        if pilot is not noisy:
+            pictures[1] = xp.ascontiguousarray(pilot, np.float32)
+        # Kernels take no None, so any array of the right rank stands in for absent noise.
+        parts = *(noise or (pictures[0], pictures[0], pictures[0][0])), *tables
+        self._inputs = pictures + [xp.ascontiguousarray(part, np.float32) for part in parts]
+        self._strength, self._steps = np.float32(strength), len(sharpening)
+        self._own_pilot = pilot is noisy
+
+    def __call__(self, groups: Array, sums: Sums) -> None:
+        if groups.shape[1] > MAX_MEMBERS:
+            raise ValueError(f"A group has at most {MAX_MEMBERS} patches, not {groups.shape[1]}.")
+        arrays = [*self._inputs, groups, sums.values, sums.weights]
+        sizes = sums.first, self._patch, self._terms, self._steps
+        width, channels = self._width, self._channels
+        if on_gpu(groups):
+            floats = (width + _GPU_MEMBERS_AT_ONCE) * (width + 1) + 8 * width + MAX_MEMBERS
+            floats += (channels**2 + self._terms) * (self._terms > 0)
+            sizes_on_gpu = *sizes, groups.shape[1], self._cols, channels
+            cuda.launch(
+                namespace(groups),
+                KERNEL_FILE,
+                kernel_name(width),
+                blocks=len(groups),
+                threads=THREADS,
+                arguments=[*arrays, self._strength, *map(np.int32, sizes_on_gpu)],
+                shared_bytes=4 * floats,
+            )
+            return
+        square = (MAX_MEMBERS + _TILE) * width
+        small = self._terms + channels**2 + 4 * _LANES + _TILE * MAX_LENGTH
+        work = [simd.aligned_zeros(size, np.float32) for size in (square,) * 4 + (small,)]
+        _filter(*arrays, *work, self._strength, *sizes, self._own_pilot)
+
+
+def kernel_name(width: int) -> str:
+    """The CUDA kernel for patches of up to `width` values, a multiple of 16."""
+    return f"filter_groups<{width // _LANES}>"
+
+
+@simd.inlined
+def _tile_product(left: Any, at: int, down: int, along: int, right: Any, column: int, inner: int,
+                  width: int) -> Any:  # fmt: skip
+    """Eight rows of one vector of left · right, where left[i, k] is at + i down + k along."""
+    r0 = r1 = r2 = r3 = r4 = r5 = r6 = r7 = splat(right, 0.0)
+    for _ in range(inner):
+        row = load(right, column)
+        r0 += load_one(left, at) * row
+        r1 += load_one(left, at + down) * row
+        r2 += load_one(left, at + 2 * down) * row
+        r3 += load_one(left, at + 3 * down) * row
+        r4 += load_one(left, at + 4 * down) * row
+        r5 += load_one(left, at + 5 * down) * row
+        r6 += load_one(left, at + 6 * down) * row
+        r7 += load_one(left, at + 7 * down) * row
+        at += along
+        column += width
+    return r0, r1, r2, r3, r4, r5, r6, r7
+
+
+@simd.kernel
+def _multiply(out: Any, left: Any, down: int, along: int, right: Any, rows: int, inner: int,
+              width: int, gain: Any, kept: Any) -> None:  # fmt: skip
+    """out = gain · left · right + kept · right"""
+    for column in range(0, width, _LANES):
+        for row in range(0, rows, _TILE):
+            tile = _tile_product(left, row * down, down, along, right, column, inner, width)
+            for index in range(_TILE):
+                at = (row + index) * width + column
+                store(out, at, tile[index] * gain + load(right, at) * kept)
+
+
+@simd.kernel
+def _invert(matrix: Any, pivots: Any, length: int, width: int) -> None:
+    """Gauss–Jordan in place, eight pivots at a time, so that most of it is a matrix product."""
+    for first in range(0, length, _TILE):
+        panel = matrix[first * width :]
+        for k in range(_TILE):
+            scale = np.float32(1) / panel[k * width + first + k]
+            panel[k * width + first + k] = 1
+            for other in range(_TILE):
+                pivots[other] = panel[other * width + first + k] * (other != k)
+                panel[other * width + first + k] = other == k
+            for column in range(0, width, _LANES):
+                row = load(panel, k * width + column) * scale
+                for other in range(_TILE):
+                    at = other * width + column
+                    store(panel, at, load(panel, at) - load_one(pivots, other) * row)
+                store(panel, k * width + column, row)
+        for row in range(0, length, _TILE):
+            if row == first:
+                continue
+            for index in range(_TILE):
+                at = (row + index) * width + first
+                store(pivots, index * _TILE, load(matrix, at))
+                store_first(matrix, at, _TILE, splat(matrix, 0.0))
+            for column in range(0, width, _LANES):
+                tile = _tile_product(pivots, 0, _TILE, 1, panel, column, _TILE, width)
+                for index in range(_TILE):
+                    at = (row + index) * width + column
+                    store(matrix, at, load(matrix, at) - tile[index])
+
+
+@simd.kernel
+def _gather_centred(picture: Any, group: Any, patch: int, width: int, out: Any) -> None:
+    _, cols, channels = picture.shape
+    run = patch * channels
+    for member in range(len(group)):
+        for row in range(patch):
+            source, target = (group[member] + row * cols) * channels, member * width + row * run
+            for at in range(0, run, _LANES):
+                store(out, target + at, load_first(picture, source + at, run - at, 0.0))
+    for column in range(0, width, _LANES):
+        total = splat(out, 0.0)
+        for at in range(column, len(group) * width, width):
+            total += load(out, at)
+        mean = total / len(group)
+        for at in range(column, len(group) * width, width):
+            store(out, at, load(out, at) - mean)
+
+
+@simd.kernel
+def _noise_matrix(amounts: Any, shapes: Any, correlation: Any, group: Any, patch: int,
+                  strength: Any, width: int, small: Any, out: Any) -> None:  # fmt: skip
+    """τN. `small` takes the mean amounts, then the covariance between channels."""
+    (_, cols, terms), channels = amounts.shape, shapes.shape[1]
+    centre, area, between = patch // 2 * (cols + 1), channels * channels, terms + _LANES
+    for at in range(0, terms, _LANES):
+        total = splat(out, 0.0)
+        for member in group:
+            total += load_first(amounts, (member + centre) * terms + at, terms - at, 0.0)
+        store(small, at, total * strength / len(group))
+    for at in range(0, area, _LANES):
+        total = splat(out, 0.0)
+        for term in range(terms):
+            total += load_one(small, term) * load_first(shapes, term * area + at, area - at, 0.0)
+        store(small, between + at, total)
+    for pixel in range(patch * patch):
+        for channel in range(channels):
+            source, target = between + channel * channels, (pixel * channels + channel) * width
+            for at in range(0, channels, _LANES):
+                row = load(small, source + at)
+                for other in range(patch * patch):
+                    value = row * correlation[pixel, other]
+                    store_first(out, target + other * channels + at, channels - at, value)
+
+
+@simd.kernel
+def _filter(
+    noisy: Any,
+    pilot: Any,
+    amounts: Any,
+    shapes: Any,
+    correlation: Any,
+    tapers: Any,
+    sharpening: Any,
+    groups: Any,
+    values: Any,
+    weights: Any,
+    patches: Any,
+    matrix: Any,
+    spare: Any,
+    noise: Any,
+    small: Any,
+    strength: Any,
+    first: int,
+    patch: int,
+    terms: int,
+    steps: int,
+    own_pilot: bool,
+) -> None:
+    (_, cols, channels), members, width = noisy.shape, groups.shape[1], len(tapers)
+    run, length = patch * channels, patch * patch * channels
+    zero, one = np.float32(0), np.float32(1)
+    for index in range(len(groups)):
+        group = groups[index]
+        _gather_centred(pilot, group, patch, width, patches)
+        share = one / np.float32(members)
+        _multiply(matrix, patches, 1, width, patches, length, members, width, share, zero)
+        if terms:
+            _noise_matrix(amounts, shapes, correlation, group, patch, strength, width, small, noise)
+            for at in range(0, length * width, _LANES):
+                store(matrix, at, load(matrix, at) + load(noise, at))
+        for k in range(-(-length // _TILE) * _TILE):
+            matrix[k * width + k] *= np.float32(1 + JITTER)
+            if k >= length or not terms:
+                matrix[k * width + k] += strength
+        _invert(matrix, small, length, width)
+        if terms:
+            _multiply(spare, matrix, width, 1, noise, length, length, width, one, zero)
+            matrix, spare = spare, matrix
+        else:
+            for at in range(0, length * width, _LANES):
+                store(matrix, at, load(matrix, at) * strength)
+        for step in range(steps):
+            bend = sharpening[step]
+            _multiply(spare, matrix, width, 1, matrix, length, length, width, bend, one - bend)
+            matrix, spare = spare, matrix
+
+        if not own_pilot:
+            _gather_centred(noisy, group, patch, width, patches)
+        _multiply(spare, patches, width, 1, matrix, members, length, width, one, zero)
+        for member in range(members):
+            weights[group[member] - first] += 1
+            for row in range(patch):
+                target = (group[member] - first + row * cols) * channels
+                for at in range(0, run, _LANES):
+                    found = load(spare, member * width + row * run + at)
+                    found *= load_first(tapers, row * run + at, run - at, 0.0)
+                    found += load_first(values, target + at, run - at, 0.0)
+                    store_first(values, target + at, run - at, found)
