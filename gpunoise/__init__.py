@@ -7,7 +7,7 @@ from gpunoise.errors import ConvergenceWarning, DeviceError
 
 if TYPE_CHECKING:
     from gpunoise import metrics, simulate, wavelets
-    from gpunoise.api import bgmm_tucker, denoise, nmog_tucker
+    from gpunoise.api import bgmm_tucker, denoise, fit_noise, nmog_tucker
     from gpunoise.denoisers.tucker.result import NoiseMixture, TuckerFit
     from gpunoise.estimate import (
         NoiseReport,
@@ -17,12 +17,14 @@ if TYPE_CHECKING:
         noise_report,
     )
     from gpunoise.noise.diagonal_detail import WaveletMixture
+    from gpunoise.noise.model import NoiseModel
 
 __version__ = "0.1.0"
 __all__ = [
     "ConvergenceWarning",
     "DeviceError",
     "NoiseMixture",
+    "NoiseModel",
     "NoiseReport",
     "TuckerFit",
     "WaveletMixture",
@@ -30,6 +32,7 @@ __all__ = [
     "blind_psnr",
     "denoise",
     "estimate_sigma",
+    "fit_noise",
     "fit_wavelet_mixture",
     "metrics",
     "nmog_tucker",
@@ -45,7 +48,9 @@ _HOMES = {
     "TuckerFit": "denoisers.tucker.result",
     "bgmm_tucker": "api",
     "denoise": "api",
+    "fit_noise": "api",
     "nmog_tucker": "api",
+    "NoiseModel": "noise.model",
     "NoiseReport": "estimate",
     "blind_psnr": "estimate",
     "estimate_sigma": "estimate",

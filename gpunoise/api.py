@@ -1,16 +1,21 @@
 """The denoising functions that users call, and the table of methods."""
 
+import contextlib
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from gpunoise.backend.arrays import working_on
+from gpunoise.backend.arrays import as_array, to_host, working_on
 from gpunoise.backend.memory import require_memory
-from gpunoise.denoisers.tucker.fit import Progress, fit_tucker
+from gpunoise.denoisers import Progress
+from gpunoise.denoisers.auto.run import EFFORTS, denoise_cube, fit_noise_model
+from gpunoise.denoisers.tucker.fit import fit_tucker
 from gpunoise.denoisers.tucker.result import TuckerFit
 from gpunoise.denoisers.tucker.settings import Settings
 from gpunoise.errors import ConvergenceWarning
-from gpunoise.inputs import as_cube
+from gpunoise.inputs import Cube, as_cube
+from gpunoise.noise.levels import MAX_BANDS
+from gpunoise.noise.model import NoiseModel
 
 
 def bgmm_tucker(
@@ -74,10 +79,8 @@ def bgmm_tucker(
         precision=precision,
     )
     settings.check(checked.shape)
-    with working_on(checked.values, device) as xp:
-        moved_bytes = 0 if xp is checked.xp else checked.values.nbytes
-        require_memory(xp, moved_bytes + checked.result_bytes, "Denoise the cube in parts.")
-        fit = fit_tucker(checked.on(xp), settings, progress or (lambda stage, done, total: None))
+    with _on_device(checked, device) as moved:
+        fit = fit_tucker(moved, settings, progress or _silently)
     if not fit.converged and tolerance > 0:
         warnings.warn(
             f"The fit was still moving after {max_iterations} iterations. Raise max_iterations "
@@ -95,10 +98,91 @@ def nmog_tucker(cube: Any, **settings: Any) -> TuckerFit:
     return bgmm_tucker(cube, bounds=None, **settings)
 
 
-METHODS: dict[str, Callable[..., TuckerFit]] = {
-    "auto": bgmm_tucker,
-    "bgmm-tucker": bgmm_tucker,
-    "nmog-tucker": nmog_tucker,
+def fit_noise(
+    cube: Any,
+    *,
+    channel_axis: int | None = None,
+    missing: Any = None,
+    nodata: float | None = None,
+    device: str | None = None,
+    progress: Progress | None = None,
+) -> NoiseModel:
+    """The noise that `denoise` would find in `cube`, to inspect, save, or give to `denoise`.
+
+    The arguments are as for `bgmm_tucker`.
+    """
+    with _on_device(as_cube(cube, channel_axis, missing, nodata), device) as moved:
+        return fit_noise_model(moved, progress or _silently)
+
+
+def _auto(
+    cube: Any,
+    *,
+    noise: NoiseModel | None = None,
+    sigma: Any = None,
+    effort: str = "normal",
+    fill: bool = False,
+    channel_axis: int | None = None,
+    missing: Any = None,
+    nodata: float | None = None,
+    device: str | None = None,
+    progress: Progress | None = None,
+    **others: Any,
+) -> Any:
+    if others:
+        raise TypeError(
+            f"The method 'auto' has no setting {', '.join(others)}. Its own are noise, sigma, "
+            "effort and fill. For the Tucker model's settings, pass method='bgmm-tucker'."
+        )
+    if effort not in EFFORTS:
+        raise ValueError(f"Unknown effort {effort!r}. Choose one of: {', '.join(EFFORTS)}.")
+    checked = as_cube(cube, channel_axis, missing, nodata)
+    given = _given_noise(noise, sigma, checked.shape[2])
+    with _on_device(checked, device) as moved:
+        denoised = denoise_cube(moved, given, effort, fill, progress or _silently)
+        return checked.restore(denoised, masked=not fill)
+
+
+def _given_noise(noise: Any, sigma: Any, bands: int) -> NoiseModel | None:
+    if noise is not None and sigma is not None:
+        raise TypeError("Give either noise= or sigma=, not both.")
+    if sigma is not None:
+        return NoiseModel.of_sigma(to_host(as_array(sigma)), bands)
+    if noise is not None and not isinstance(noise, NoiseModel):
+        raise TypeError(
+            f"noise= takes a NoiseModel, not a {type(noise).__name__}. Get one from fit_noise or "
+            "NoiseModel.load, or give a level as sigma=."
+        )
+    if noise is not None and len(noise.sigma) != bands:
+        raise ValueError(
+            f"The noise model has {len(noise.sigma)} bands, and the data has {bands}. Fit it on a "
+            "scene with the same bands, or check channel_axis."
+        )
+    return noise
+
+
+@contextlib.contextmanager
+def _on_device(cube: Cube, device: str | None) -> Iterator[Cube]:
+    """`cube` where it is to be worked on, if that has room for a result."""
+    if cube.shape[2] > MAX_BANDS:
+        raise ValueError(
+            f"The cube has {cube.shape[2]} bands, and the limit is {MAX_BANDS}. Check "
+            "channel_axis, or denoise it in groups of bands."
+        )
+    with working_on(cube.values, device) as xp:
+        moved_bytes = 0 if xp is cube.xp else cube.values.nbytes
+        require_memory(xp, moved_bytes + cube.result_bytes, "Denoise the cube in parts.")
+        yield cube.on(xp)
+
+
+def _silently(stage: str, done: int, total: int) -> None:
+    """The default for `progress`."""
+
+
+METHODS: dict[str, Callable[..., Any]] = {
+    "auto": _auto,
+    "bgmm-tucker": lambda cube, **settings: bgmm_tucker(cube, **settings).denoised,
+    "nmog-tucker": lambda cube, **settings: nmog_tucker(cube, **settings).denoised,
 }
 
 
@@ -110,10 +194,14 @@ def denoise(cube: Any, method: str = "auto", **options: Any) -> Any:
 
     Args:
         cube: (rows, cols, bands) or (rows, cols): a NumPy or CuPy array, or a torch tensor.
-        method: "bgmm-tucker", "nmog-tucker", or "auto" for the best that this version has.
-        options: channel_axis, missing, nodata, device and progress, as for `bgmm_tucker`. A
-            method that is named also takes its own settings.
+        method: "auto", "bgmm-tucker" or "nmog-tucker".
+        options: channel_axis, missing, nodata, device and progress, as for `bgmm_tucker`, and
+            the method's own settings. Those of "auto" follow.
+        effort: "low", "normal" or "high", which trades time for quality.
+        fill: Whether missing values are inpainted, instead of coming back as they went in.
+        sigma: The noise's standard deviation, if it is known: one, or one for each band.
+        noise: A `NoiseModel` from `fit_noise` on another scene of the same sensor.
     """
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
-    return METHODS[method](cube, **options).denoised
+    return METHODS[method](cube, **options)

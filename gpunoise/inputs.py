@@ -79,7 +79,7 @@ class Cube:
             xp.copyto(floats, np.nan, where=mask)
         return floats
 
-    def restore(self, array: Array) -> Any:
+    def restore(self, array: Array, masked: bool = True) -> Any:
         """A (rows, cols, bands) result in the caller's axis order, library and device."""
         if self.channel_axis is None:
             array = array[:, :, 0]
@@ -87,7 +87,7 @@ class Cube:
             array = namespace(array).moveaxis(array, 2, self.channel_axis)
         result = like(array, self.source)
         if isinstance(self.source, np.ma.MaskedArray):
-            mask = np.ma.getmaskarray(self.source).copy()
+            mask = np.ma.getmaskarray(self.source) & masked
             return np.ma.MaskedArray(result, mask, fill_value=self.source.fill_value)
         return result
 

@@ -157,7 +157,7 @@ responsibilities(const T* __restrict__ data, const T* __restrict__ fit,
 struct BandParameters {
     enum {
         CLIP_LOW, CLIP_HIGH, CUT_LOW, CUT_HIGH, BOX_LOW, BOX_HIGH, IN_BOX, OUTSIDE, AT_CLIP,
-        INVERSE_SPREAD, CONSTANT, LINEAR, QUADRATIC, LEAST, CLARITY, GAIN, COUNT
+        INVERSE_SPREAD, CONSTANT, LINEAR, QUADRATIC, MARGIN, CLARITY, GAIN, COUNT
     };
 };
 
@@ -170,7 +170,7 @@ inlier_weights(const T* __restrict__ data, const T* __restrict__ fit,
                const T* __restrict__ table, bool leave_out, bool shifted,
                T* __restrict__ partial_sums, long long count, long long stride, int bands) {
     using P = BandParameters;
-    constexpr int SUMS = 14;
+    constexpr int SUMS = 13;
     constexpr T FAR = T(1e9), MOST_LEVERAGE = T(0.99), LEAST_INFORMATION = T(0.05);
     const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (thread >= stride) return;
@@ -193,7 +193,7 @@ inlier_weights(const T* __restrict__ data, const T* __restrict__ fit,
         }
         const T expected = shifted ? x + shifts[at] : x, t = x * band[P::INVERSE_SPREAD];
         const T curve = band[P::CONSTANT] + t * (band[P::LINEAR] + t * band[P::QUADRATIC]);
-        const T noise = fmax(curve, band[P::LEAST]);
+        const T noise = fmax(curve, T(0)) + band[P::MARGIN];
         const T deviation = sqrt(noise + doubt), root = T(1) / deviation;
         // From here on, residuals are in units of their deviation.
         const T z = (y - expected) * root;
@@ -228,7 +228,7 @@ inlier_weights(const T* __restrict__ data, const T* __restrict__ fit,
         const T moment = power * (term.square * deviation * deviation - doubt);
         const T terms[SUMS] = {
             T(1), inlier, censored ? T(1) - inlier : T(0), inlier * information,
-            inlier * (T(1) - inlier) * term.residual * term.residual, inlier * noise,
+            inlier * (T(1) - inlier) * term.residual * term.residual,
             power, power * t, power * t * t, power * t * t * t, power * t * t * t * t,
             moment, moment * t, moment * t * t};
 #pragma unroll

@@ -13,7 +13,7 @@ def plain_weights(y, fit, variance, p, previous, shift):
         left_out = 1 / (1 / variance - previous[0])
         fit, variance = left_out * (fit / variance - previous[1]), left_out
     t, mean = fit * p.inverse_spread, fit + (0 if shift is None else shift)
-    noise = np.maximum(p.constant + p.linear * t + p.quadratic * t**2, p.least_variance)
+    noise = np.maximum(p.constant + p.linear * t + p.quadratic * t**2, 0) + p.margin
     deviation = np.sqrt(noise + variance)
     z, low, high = (y - mean) / deviation, y == p.clip_low, y == p.clip_high
     tail = np.where(low, -np.inf, np.nan_to_num(z)), np.where(high, np.inf, np.nan_to_num(z) + ~low)
@@ -31,9 +31,9 @@ def plain_weights(y, fit, variance, p, previous, shift):
 
     weight, pull = inlier * information * p.clarity / noise, inlier * residual * deviation
     terms = [~np.isnan(y), inlier, (low | high) * (1 - inlier), inlier * information]
-    terms += [inlier * (1 - inlier) * residual**2, inlier * noise]
+    terms += [inlier * (1 - inlier) * residual**2]
     terms += [inlier / deviation**4 * t**power for power in range(5)]
-    terms += [terms[6 + power] * (square * deviation**2 - variance) for power in range(3)]
+    terms += [terms[5 + power] * (square * deviation**2 - variance) for power in range(3)]
     return weight, weight * fit + pull / noise, fit + p.gain * pull, np.sum(terms, axis=1)
 
 

@@ -3,14 +3,14 @@
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.noise.factors import LAGS, settle_factors
 from gpunoise.noise.levels import FEW_BANDS, NOISE_FLOOR, first_levels
-from gpunoise.noise.samples import marchenko_pastur_edge
 from gpunoise.noise.survey import Survey
 
 SAMPLE_ELEMENTS = 1 << 21
 LEAST_PIXELS = 32
 _MAX_ROUNDS = 20
-_SETTLED = 2e-3
+_SETTLED = 1e-3
 
 
 def levels_across_bands(found: Survey) -> tuple[HostArray, HostArray]:
@@ -56,11 +56,7 @@ def _has_twins(standard: Array) -> bool:
 
 
 def _factor_analysis(values: Array, levels: HostArray) -> HostArray:
-    """Refine the noise `levels` of centred (pixels, bands) `values` that may hold NaN.
-
-    In units of the noise, components above the Marchenko–Pastur edge are signal. Projecting them
-    out also removes each band's leverage h of the noise, so what is left is divided by 1 − h.
-    """
+    """Refine the noise `levels` of centred (pixels, bands) `values` that may hold NaN."""
     xp = namespace(values)
     gaps = xp.isnan(values).sum(axis=1)
     # Whole spectra are exact and quick. Gaps are filled in only if too few are whole.
@@ -69,28 +65,21 @@ def _factor_analysis(values: Array, levels: HostArray) -> HostArray:
     absent, (pixels, bands) = xp.isnan(values), values.shape
     observed = 1 - to_host(absent.mean(axis=0))
     values = xp.where(absent, 0, values)
-    edge, covariance = marchenko_pastur_edge(bands, pixels), None
-    least = levels
+    lags = np.zeros((LAGS, bands))
     for _ in range(_MAX_ROUNDS):
-        if covariance is None or observed.min() < 1:
-            means = values.mean(axis=0)
-            covariance = to_host(values.T @ values / pixels - means[:, None] * means)
+        means = values.mean(axis=0)
+        covariance = to_host(values.T @ values / pixels - means[:, None] * means)
         # A filled-in value lacks its noise, which is put back on the diagonal.
-        whitened = covariance / np.outer(levels, levels) + np.diag(1 - observed)
-        energies, directions = np.linalg.eigh(whitened)
-        rank = min(int((energies > edge).sum()), bands // 2, pixels // 2)
-        signal, noise = directions[:, bands - rank :], directions[:, : bands - rank]
-        kept = np.maximum((noise**2).sum(axis=1), 0.05) * (pixels - 1 - rank) / pixels
-        ratios = (noise**2 @ energies[: bands - rank] / kept - 1) / observed + 1
-        if observed.min() < 1:
-            onto, back = xp.asarray(signal / levels[:, None]), xp.asarray(signal.T * levels)
-            for _ in range(3):
-                xp.copyto(values, (values - means) @ onto @ back + means, where=absent)
-        # A band that draws a component to itself would be left with no noise at all, so it keeps
-        # a share of its residual on all the others.
-        if pixels > 2 * bands:
-            least = levels / np.sqrt(directions**2 @ (1 / np.maximum(energies, 1e-12)))
-        before, levels = levels, np.maximum(levels * np.sqrt(np.clip(ratios, 0.1, 10)), 0.4 * least)
-        if np.abs(levels / before - 1).max() < _SETTLED:
+        covariance += np.diag((1 - observed) * levels**2)
+        factors = settle_factors(covariance, pixels, levels, lags, bands, tolerance=_SETTLED)
+        before, (levels, lags) = levels, factors.refined_noise()
+        if observed.min() == 1:
             break
+        levels = before * np.sqrt(np.clip(((levels / before) ** 2 - 1) / observed + 1, 0.1, 10))
+        if np.abs(levels / before - 1).max() < 4 * _SETTLED:
+            break
+        signal = np.linalg.qr(factors.loadings / levels[:, None])[0]
+        onto, back = xp.asarray(signal / levels[:, None]), xp.asarray(signal.T * levels)
+        for _ in range(3):
+            xp.copyto(values, (values - means) @ onto @ back + means, where=absent)
     return levels

@@ -21,6 +21,8 @@ FEW_PIXELS = 12
 """With fewer pixels than this, nothing can, and the data is taken to be free of noise."""
 NOISE_FLOOR = 1e-5
 """The least noise that a band is taken to have, as a share of its spread."""
+FLOAT32_RANGE = 2e3
+"""The largest ratio of a band's spread to its noise that is fitted in float32."""
 _SMOOTHNESS_PIXELS = 500
 _SMOOTH = 0.6
 """Steps between neighbours, relative to white noise's, at a correlation of 0.64."""
@@ -78,6 +80,8 @@ class FirstLevels(NamedTuple):
     spread: HostArray
     ceiling: HostArray
     """The most that the noise can be. Finite for a band with a picture of its own."""
+    unexplained: HostArray
+    """The share of the spread that the other bands cannot predict."""
 
 
 def first_levels(found: Survey, sample: Array) -> FirstLevels:
@@ -96,7 +100,7 @@ def first_levels(found: Survey, sample: Array) -> FirstLevels:
     covariance = to_host(values.T @ values / xp.sqrt(counts[:, None] * counts))
     spread = np.sqrt(np.diag(covariance))
     spread = np.where(spread > 1e-12, spread, 1.0)
-    residual, filters = _regress(covariance / np.outer(spread, spread), len(sample))
+    residual, filters = regress(covariance / np.outer(spread, spread), len(sample))
 
     # What the others cannot explain is still signal if it is smooth along rows and columns.
     few, kept = found.thinned(_SMOOTHNESS_PIXELS)
@@ -122,10 +126,10 @@ def first_levels(found: Survey, sample: Array) -> FirstLevels:
         own = measure_planes(found.cube, gated_dct_levels, found.active)
         noise = np.fmin(noise, own if len(noise) >= VERY_FEW_BANDS else np.nan_to_num(own))
     units = BandUnits(to_host(means), np.maximum(noise, NOISE_FLOOR * spread))
-    return FirstLevels(units, spread, ceiling)
+    return FirstLevels(units, spread, ceiling, residual)
 
 
-def _regress(correlation: HostArray, pixels: int) -> tuple[HostArray, HostArray]:
+def regress(correlation: HostArray, pixels: int) -> tuple[HostArray, HostArray]:
     """Regress each band on as many others as the pixels support.
 
     Returns the residuals' deviations, and the matrix that turns spectra into residuals.

@@ -40,12 +40,28 @@ def find_stuck_values(sample: Array, clipped_at: HostArray) -> HostArray:
     return np.where((values == clipped_at[0]) | (values == clipped_at[1]), np.nan, values)
 
 
-def drop_stuck(values: Array, stuck: Array) -> None:
-    """Set stuck values to NaN, in place.
+def stuck_elements(values: Array, stuck: Array) -> Array:
+    """True where `values` are stuck.
 
-    A pixel that holds them in most of its bands is fill or a real, flat object, and is kept.
+    A pixel that holds them in most of its bands is fill or a real, flat object, and is not.
     """
-    xp = namespace(values)
     matches = (values == stuck[0]) | (values == stuck[1])
     matches &= 2 * matches.sum(axis=-1, keepdims=True) <= values.shape[-1]
-    xp.copyto(values, np.nan, where=matches)
+    return matches
+
+
+def drop_stuck(values: Array, stuck: Array) -> None:
+    """Set stuck values to NaN, in place."""
+    namespace(values).copyto(values, np.nan, where=stuck_elements(values, stuck))
+
+
+def are_scattered(stuck: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
+    """Which of `stuck` are hardly more common beside themselves than anywhere else."""
+    xp, scattered = namespace(sample), []
+    for value in xp.asarray(stuck.astype(sample.dtype)):
+        hit = sample == value
+        pairs = [(hit & (other == value)).sum(axis=0) for other in neighbours]
+        count, *pairs = to_host(xp.stack([hit.sum(axis=0), *pairs]))
+        usual = count * (1.5 * count / len(sample) + 0.05)
+        scattered.append(np.max(pairs, axis=0) < usual + 2 * np.sqrt(usual))
+    return np.stack(scattered) & np.isfinite(stuck)

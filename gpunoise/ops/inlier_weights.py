@@ -40,7 +40,8 @@ class BandParameters(NamedTuple):
     constant: HostArray
     linear: HostArray
     quadratic: HostArray
-    least_variance: HostArray
+    margin: HostArray
+    """Is added to the variance, so that no weight grows without limit where that vanishes."""
     clarity: HostArray
     """The share of an inlier's information that is left, given that it may be an outlier."""
     gain: HostArray
@@ -49,14 +50,14 @@ class BandParameters(NamedTuple):
 
 (
     _CLIP_LOW, _CLIP_HIGH, _CUT_LOW, _CUT_HIGH, _BOX_LOW, _BOX_HIGH, _IN_BOX, _OUTSIDE, _AT_CLIP,
-    _INVERSE_SPREAD, _CONSTANT, _LINEAR, _QUADRATIC, _LEAST, _CLARITY, _GAIN,
+    _INVERSE_SPREAD, _CONSTANT, _LINEAR, _QUADRATIC, _MARGIN, _CLARITY, _GAIN,
 ) = range(len(BandParameters._fields))  # fmt: skip
 
-OBSERVED, INLIERS, OUTLIERS_AT_CLIP, INFORMATION, DOUBT, VARIANCE = range(6)
-POWERS, SQUARES, SUMS = slice(6, 11), slice(11, 14), 14
+OBSERVED, INLIERS, OUTLIERS_AT_CLIP, INFORMATION, DOUBT = range(5)
+POWERS, SQUARES, SUMS = slice(5, 10), slice(10, 13), 13
 """Rows of `Weights.sums`. With ρ an inlier's responsibility, S the variance of its residual e and
-q its relative information, they sum 1, ρ, 1 − ρ at a bound, ρq, ρ(1 − ρ)e²/S and ρ times the
-noise variance. POWERS and SQUARES are the normal equations that regress e² on 1, t and t²."""
+q its relative information, they sum 1, ρ, 1 − ρ at a bound, ρq and ρ(1 − ρ)e²/S. POWERS and
+SQUARES are the normal equations that regress e² on 1, t and t²."""
 
 
 class BandTable(NamedTuple):
@@ -161,7 +162,7 @@ def _weigh(
             t = x * load(table, _INVERSE_SPREAD * width + band)
             slope = load(table, _LINEAR * width + band) + t * load(table, _QUADRATIC * width + band)
             noise = load(table, _CONSTANT * width + band) + t * slope
-            noise = maximum(noise, load(table, _LEAST * width + band))
+            noise = maximum(noise, 0.0) + load(table, _MARGIN * width + band)
             deviation = simd.sqrt(noise + doubt)
             root, observed = 1.0 / deviation, y == y
             # From here on, residuals are in units of their deviation.
@@ -210,7 +211,6 @@ def _weigh(
                 where(censored, 1.0 - inlier, 0.0),
                 inlier * information,
                 inlier * (1.0 - inlier) * residual * residual,
-                inlier * noise,
                 power,
                 power * t,
                 power * t * t,

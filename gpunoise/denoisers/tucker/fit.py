@@ -1,6 +1,5 @@
 """The whole fit: start, learn on a bounded number of tiles, then stream the rest."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.backend.memory import chunk_elements, require_memory
 from gpunoise.backend.threads import map_chunks, serial_blas, thread_count
+from gpunoise.denoisers import Progress
 from gpunoise.denoisers.tucker import tiles
 from gpunoise.denoisers.tucker.block import Block, Shared
 from gpunoise.denoisers.tucker.inference import UNSOLVABLE, Inference
@@ -22,9 +22,6 @@ from gpunoise.noise.levels import BandUnits
 from gpunoise.noise.mixture import MixturePosterior
 from gpunoise.noise.planes import ABSURD
 from gpunoise.noise.survey import Survey, survey
-
-Progress = Callable[[str, int, int], None]
-"""Called with a stage's name, the steps of it that are done, and how many it has at most."""
 
 
 def fit_tucker(cube: Cube, settings: Settings, progress: Progress) -> TuckerFit:

@@ -16,6 +16,7 @@ from gpunoise.denoisers.tucker.settings import Settings
 from gpunoise.denoisers.tucker.spectral import SpectralModel, Start, fit_pixels
 from gpunoise.noise.bounds import Bounds
 from gpunoise.noise.levels import (
+    FLOAT32_RANGE,
     FEW_BANDS,
     NOISE_FLOOR,
     BandUnits,
@@ -30,8 +31,6 @@ MAX_SPECTRAL_RANK = 48
 MAX_ROUNDS = 30
 SETTLED = 1e-3
 """A round that moves the fit by less than this share of the noise variance is the last."""
-FLOAT32_RANGE = 2e3
-"""The largest ratio of a band's spread to its noise that is fitted in float32."""
 _EDGE_MARGIN = 1.05
 
 

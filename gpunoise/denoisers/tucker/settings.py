@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from gpunoise.noise.levels import MAX_BANDS
 from gpunoise.ops.responsibilities import MAX_COMPONENTS
 
 _AXES = ("rows", "columns", "bands")
@@ -41,11 +40,6 @@ class Settings:
 
     def check(self, shape: tuple[int, int, int]) -> None:
         """Raise a ValueError that names the first setting that a cube of `shape` rules out."""
-        if shape[2] > MAX_BANDS:
-            raise ValueError(
-                f"The cube has {shape[2]} bands, and the limit is {MAX_BANDS}. If the bands are "
-                "not its last axis, say where they are with channel_axis."
-            )
         if self.ranks is not None:
             self._check_ranks(shape)
         _check_integer("max_iterations", self.max_iterations, 1)

@@ -1,0 +1,223 @@
+"""The noise of a cube of many bands, learnt on a grid of its pixels.
+
+Each round replaces the data by values with plain Gaussian noise of the same information. Factor
+analysis of those gives the subspace, and the residuals against it give the noise.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray, to_host
+from gpunoise.backend.memory import chunk_elements
+from gpunoise.backend.threads import map_chunks
+from gpunoise.denoisers.auto.destriping import remove_stripes
+from gpunoise.denoisers.auto.opening import FittedNoise, Opening
+from gpunoise.denoisers.auto.pixels import Fit, PixelModel
+from gpunoise.denoisers.auto.scene import Scene
+from gpunoise.denoisers.auto.subspace import MAX_RANK, Moments
+from gpunoise.noise.bounds import find_truncation
+from gpunoise.noise.elements import ElementNoise
+from gpunoise.noise.factors import LAGS, colouring, settle_factors
+from gpunoise.noise.levels import regress
+from gpunoise.ops.inlier_weights import Weights
+
+SAMPLE_ELEMENTS = 1 << 21
+SAMPLE_PIXELS = 1 << 15
+MAX_ROUNDS = 20
+_SETTLED = 0.02
+_PAIRS = 400
+_LEAST_PIXEL_CORRELATION = 0.06
+
+
+class Learner:
+    def __init__(self, opening: Opening) -> None:
+        self.opening, self.scene, self.xp = opening, opening.scene, opening.scene.xp
+        scene, xp = self.scene, self.xp
+        self.lines = _grid(scene)
+        rows, cols = self.lines
+        self.window = rows[:, None], cols[None, :]
+        data = scene.read(self.window)
+        self.shape, self.data = data.shape, data.reshape(-1, scene.bands)
+        absent = xp.isnan(self.data)
+        self.present = to_host(~absent.all(axis=1)).reshape(self.shape[:2])
+        self.pixels = max(int(self.present.sum()), 1)
+        observed = 1 - absent.astype(scene.dtype)
+        self.observed = to_host(xp.ones(len(observed), scene.dtype) @ observed) / self.pixels
+        self.complete = bool(self.observed.min() == 1)
+        values = xp.where(absent, 0, self.data)
+        sums = to_host(xp.ones(len(values), scene.dtype) @ values)
+        self.centre = sums / np.maximum(self.observed * self.pixels, 1)
+        """What `values` holds for an empty pixel."""
+        self.values = xp.where(absent, scene.send(self.centre), self.data)
+        step = 2 * chunk_elements(xp) // scene.bands
+        self.chunks = [slice(start, start + step) for start in range(0, len(self.data), step)]
+        self.weights: list[Weights | None] = [None] * len(self.chunks)
+        self.emphasis: Array | None = None
+
+    def learn(self) -> tuple[PixelModel, FittedNoise]:
+        opening, scene = self.opening, self.scene
+        noise = replace(opening.noise, information=np.maximum(self.observed, 0.02))
+        lags, before = np.zeros((LAGS, scene.bands)), None
+        for done in range(MAX_ROUNDS):
+            scene.progress("Measuring the noise", done, MAX_ROUNDS)
+            mean, variance, covariance = self._moments()
+            pixels = self.pixels
+            least, most = opening.least_variance, opening.most_variance / noise.information
+            levels = _first_levels(covariance, pixels, lags)
+            factors = settle_factors(covariance, pixels, levels, lags, MAX_RANK, (least, most))
+            loadings, lags = factors.loadings, factors.lags
+            if done == 0:
+                loadings = loadings / np.maximum(self.observed, 0.1)[:, None]
+                noise = replace(noise, curve=noise.curve * factors.levels**2)
+            noise = noise.with_signal(
+                mean, np.maximum(variance - noise.variance / noise.information, 0)
+            )
+            root = factors.root if lags.any() else None
+            model = PixelModel(scene, mean, loadings, noise, root)
+            moved = self._destripe(model)
+            sums = self._weigh(model)
+            freedom = self.pixels / max(self.pixels - 1 - model.rank, 1)
+            noise = noise.with_outliers(sums, self.pixels)
+            noise = noise.with_curve(sums, freedom / model.exposure, least, opening.most_variance)
+            noise = self._with_given(noise)
+            if done == 0 and self.complete:
+                noise = self._with_truncation(noise, model)
+            if noise.depends_on_signal:
+                self._emphasise(model)
+
+            deviation = np.sqrt(noise.variance)
+            state = np.stack([mean, np.linalg.norm(loadings, axis=1), deviation])
+            if before is None:
+                settled = self.complete and noise.is_plain and not moved
+            else:
+                steps = np.abs(state - before).max(axis=0) / deviation
+                settled = max(np.quantile(steps, 0.9), steps.max() / 5, moved) < _SETTLED
+            if settled:
+                break
+            before = state
+
+        given = opening.given
+        if given is not None and given.band_correlation.any():
+            lags = given.band_correlation[scene.found.active].T
+        model = PixelModel(scene, mean, loadings, noise, colouring(lags) if lags.any() else None)
+        if given is not None and given.pixel_correlation.any():
+            return model, FittedNoise(noise, lags, given.pixel_correlation, factors.rank)
+        return model, FittedNoise(noise, lags, self._pixel_correlation(model), factors.rank)
+
+    def _moments(self) -> tuple[HostArray, HostArray, HostArray]:
+        """The bands' means and variances, and their covariance under the pixels' emphasis."""
+        moments = Moments(self.scene, self.centre, self.opening.noise.spread)
+        emphasis = self.scene.send(self.present.reshape(-1))
+        emphasis = emphasis if self.emphasis is None else emphasis * self.emphasis
+        parts = map_chunks(
+            self.xp, lambda chunk: moments.of(self.values[chunk], emphasis[chunk]), self.chunks
+        )
+        mean, covariance = moments.finish(sum(parts))
+        if self.emphasis is None:
+            return mean, np.diag(covariance), covariance
+        shares = self.scene.send(self.present.reshape(-1) / self.pixels)
+        mean, square = to_host(self.xp.stack([shares @ self.values, shares @ self.values**2]))
+        return mean.astype(np.float64), square - mean**2, covariance
+
+    def _destripe(self, model: PixelModel) -> float:
+        values = self.values.reshape(self.shape)
+        if not self.present.all():
+            empty = self.xp.asarray(~self.present[:, :, None])
+            self.xp.copyto(values, self.scene.send(model.mean), where=empty)
+        return remove_stripes(model, values, self.present, self.lines)
+
+    def _weigh(self, model: PixelModel) -> HostArray:
+        shift = self.scene.shift(self.window)
+        if shift is not None:
+            shift = self.xp.broadcast_to(shift, self.shape).reshape(self.data.shape)
+        self.weights = map_chunks(
+            self.xp, partial(self._weigh_chunk, model, shift), range(len(self.chunks))
+        )
+        self.centre = model.mean
+        return to_host(sum(weights.sums for weights in self.weights if weights is not None))
+
+    def _weigh_chunk(self, model: PixelModel, shift: Array | None, index: int) -> Weights | None:
+        chunk, old = self.chunks[index], self.weights[index]
+        data, shift = self.data[chunk], None if shift is None else shift[chunk]
+        fit: Fit
+        if old is not None:
+            fit = model.fit(old.weight, old.target)
+        elif self.complete and model.noise.share.max() < 0.01:
+            fit = model.linear_fit(self.values[chunk])
+        else:
+            fit = model.first_fit(data, shift)
+        weights = model.weigh(data, shift, fit)
+        self.values[chunk] = weights.gaussianised
+        return weights._replace(gaussianised=None)
+
+    def _emphasise(self, model: PixelModel) -> None:
+        self.emphasis = self.xp.concatenate(
+            map_chunks(self.xp, lambda chunk: model.emphasis(self.values[chunk]), self.chunks)
+        )
+
+    def _with_given(self, noise: ElementNoise) -> ElementNoise:
+        """The caller's curves, in the bands where weights could be trusted to them."""
+        if self.opening.given is None:
+            return noise
+        given = replace(noise, curve=self.opening.given_curve())
+        credible = np.abs(np.log(given.variance / noise.variance)) < np.log(2)
+        return replace(noise, curve=np.where(credible, given.curve, noise.curve))
+
+    def _with_truncation(self, noise: ElementNoise, model: PixelModel) -> ElementNoise:
+        sample = self.data[:: max(1, len(self.data) // 2500)]
+        sample = sample[self.xp.flatnonzero(~self.xp.isnan(sample[:, 0]))]
+        if not len(sample):
+            return noise
+        box, fit = self.opening.noise.box, model.signal(model.project(sample))
+        bounds = find_truncation(noise.bounds, box, sample, fit, np.sqrt(noise.variance))
+        return replace(noise, bounds=bounds)
+
+    def _pixel_correlation(self, model: PixelModel) -> HostArray:
+        """From the signs of the residuals, which neither outliers nor uneven noise can sway."""
+        scene, xp, correlation = self.scene, self.xp, np.zeros((2, 2))
+        inside = np.argwhere(self.present)
+        count = max(_PAIRS, (1 << 16) // scene.bands)
+        inside = inside[:: max(1, len(inside) // count)]
+        rows, cols = (to_host(lines)[at] for lines, at in zip(self.lines, inside.T, strict=True))
+        kept = (rows + 2 < scene.rows) & (cols + 2 < scene.cols)
+        if kept.sum() * (scene.bands - model.rank) < 2000:
+            return correlation
+        steps = np.array([[0, 1, 2, 0, 0], [0, 0, 0, 1, 2]])[:, :, None]
+        window = xp.asarray(rows[kept] + steps[0]), xp.asarray(cols[kept] + steps[1])
+        data, shift = scene.read_spectra(window)
+        absent = xp.isnan(data)
+        values = model.gaussianise(data, shift, 2)
+        signs = xp.where(absent, 0, xp.sign(values - model.signal(model.project(values))))
+        signs = signs.reshape(5, -1, scene.bands)
+        products = signs[1:] * signs[0]
+        agree, count = to_host(xp.stack([products.sum(axis=1), xp.abs(products).sum(axis=1)]))
+        # The median over bands passes over those with stripes, or with pictures of their own.
+        correlation = np.sin(np.pi / 2 * np.median(agree / np.maximum(count, 1), axis=1))
+        return (correlation * (correlation > _LEAST_PIXEL_CORRELATION)).reshape(2, 2).astype(float)
+
+
+def _grid(scene: Scene) -> tuple[Array, Array]:
+    """Evenly spaced rows and columns that cross enough pixels with data."""
+    occupied = scene.found.occupied
+    wanted = max(min(SAMPLE_ELEMENTS // scene.bands, SAMPLE_PIXELS), 24 * scene.bands)
+    share = min(1.0, wanted / int(occupied.sum()))
+    rows, cols = np.flatnonzero(occupied.any(axis=1)), np.flatnonzero(occupied.any(axis=0))
+    # Stripes need enough of both, however narrow the scene.
+    down = int(np.clip(np.sqrt(share * len(rows) * len(cols)), share * len(rows), len(rows)))
+    across = int(np.clip(share * len(rows) * len(cols) / max(down, 1), 1, len(cols)))
+    rows, cols = (
+        lines[np.linspace(0, len(lines) - 1, max(count, 1)).round().astype(np.int64)]
+        for lines, count in ((rows, down), (cols, across))
+    )
+    return scene.xp.asarray(rows), scene.xp.asarray(cols)
+
+
+def _first_levels(covariance: HostArray, pixels: float, lags: HostArray) -> HostArray:
+    """Levels from regression err upward, from where factor analysis converges safely."""
+    spread = np.sqrt(np.maximum(np.diag(covariance), 1e-30))
+    levels = regress(covariance / np.outer(spread, spread), int(pixels))[0] * spread
+    if lags.any():
+        levels *= np.linalg.norm(np.linalg.inv(colouring(lags)), axis=0)
+    return levels

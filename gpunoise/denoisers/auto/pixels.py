@@ -1,0 +1,160 @@
+"""Each pixel's posterior in a spectral subspace."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray
+from gpunoise.denoisers.auto.scene import Scene
+from gpunoise.noise.elements import ElementNoise
+from gpunoise.ops.inlier_weights import Weights, band_table, inlier_weights
+from gpunoise.ops.row_posteriors import RowPosteriors, row_posteriors
+
+_WEAK_PRIOR = 0.01
+_FAR_OUT = 5.0
+_EMPHASIS_FLOOR = 0.5
+
+
+class Fit(NamedTuple):
+    """(pixels, bands) arrays, or ones that broadcast to that."""
+
+    signal: Array
+    variance: Array
+    sources: tuple[Array, Array] | None
+    """The weight and target that it came from."""
+
+
+class PixelModel:
+    """signal = mean + basis · coefficients, whose noise is about 1 and prior `strengths`.
+
+    `loadings` times its transpose is the signal's covariance, and `root` times its transpose the
+    noise's correlation between bands.
+    """
+
+    def __init__(
+        self,
+        scene: Scene,
+        mean: HostArray,
+        loadings: HostArray,
+        noise: ElementNoise,
+        root: HostArray | None,
+    ) -> None:
+        self.scene, self.xp, self.mean, self.noise, self.root = scene, scene.xp, mean, noise, root
+        precisions = noise.information / noise.variance
+        scale = np.sqrt(precisions)[:, None]
+        directions, deviations, _ = np.linalg.svd(loadings * scale, full_matrices=False)
+        self.basis, self.strengths = directions / scale, np.maximum(deviations**2, 1e-3)
+        self.rank = len(deviations)
+        self.projector = self.basis * precisions[:, None]
+        """(bands, rank): takes a centred spectrum to its coefficients."""
+        shrinkage = self.strengths / (1 + self.strengths)
+        self.leverage = directions**2 @ shrinkage
+        self.exposure = np.ones(len(mean))
+        """How much of the noise's variance a prediction from other bands leaves."""
+        if root is not None:
+            # Weights ignore the correlation, which costs little for smooth spectra.
+            leaving = np.eye(len(mean)) - directions * shrinkage @ directions.T
+            self.exposure = ((leaving @ root) ** 2).sum(axis=1) / (leaving**2).sum(axis=1)
+            precisions = precisions / self.exposure
+        self.table = band_table(self.xp, scene.dtype, noise.parameters(self.exposure))
+
+        first, second = np.tril_indices(self.rank)
+        products = (self.basis[:, first] * self.basis[:, second]).T
+        send, self.packed = scene.send, len(first)
+        self._mean, self._basis, self._projector = map(send, (mean, self.basis.T, self.projector))
+        self._products = send(np.vstack([products, self.basis.T * mean]))
+        self._to_variance = send(products * np.where(first == second, 1, 2)[:, None])
+        self._shrunk_basis = send(self.basis.T * shrinkage[:, None])
+        self._nominal = send(np.stack([precisions, self.leverage / precisions]))
+        self._priors = send(np.stack([1 / self.strengths, np.full(self.rank, _WEAK_PRIOR)]))
+        # Until outliers are told apart, they are part of the noise.
+        astray = noise.share + noise.share_at_clip
+        distance = np.minimum(np.ptp(noise.box, axis=0) ** 2 / 4, 100 * noise.spread**2)
+        self._unsorted = send(1 / (noise.variance + 4 * astray * distance))
+        self._far_out = send(_FAR_OUT * np.sqrt(noise.variance))
+        # The mean over bands of a pixel's variance over the band's, as a quadratic in coefficients.
+        a, b, c = noise.curve / noise.variance / len(mean)
+        t, slopes = mean / noise.spread, self.basis / noise.spread[:, None]
+        linear = np.r_[(b + 2 * c * t) @ slopes, np.sum(a + t * (b + c * t))]
+        self._relative_variance = send(linear), send(slopes.T * c @ slopes)
+
+    def coefficient_noise(self, ratio: HostArray) -> HostArray:
+        """The covariance of `project`'s noise, were each band's variance `ratio` times as large."""
+        noise = self.noise
+        spread = self.projector * np.sqrt(ratio * noise.variance / noise.information)[:, None]
+        spread = spread if self.root is None else self.root.T @ spread
+        return spread.T @ spread
+
+    def project(self, values: Array) -> Array:
+        """(pixels, rank): the coefficients of complete spectra under equal weights."""
+        return (values - self._mean) @ self._projector
+
+    def signal(self, coefficients: Array) -> Array:
+        signal = coefficients @ self._basis
+        signal += self._mean
+        return signal
+
+    def linear_fit(self, values: Array) -> Fit:
+        """The fit to complete spectra, with one weight for each band."""
+        weight, variance = self._nominal
+        signal = self.project(values) @ self._shrunk_basis + self._mean
+        return Fit(signal, variance, (weight, weight * values))
+
+    def first_fit(self, data: Array, shift: Array | None) -> Fit:
+        """The fit to spectra with gaps, before anything is known of their outliers."""
+        absent = self.xp.isnan(data)
+        weight = ~absent * self._unsorted
+        return self.fit(weight, weight * self.xp.where(absent, 0, _less(data, shift)))
+
+    def fit(self, weight: Array, target: Array) -> Fit:
+        posterior = self.solve(weight, target)
+        variance = posterior.covariance[0].T @ self._to_variance
+        return Fit(self.signal(posterior.mean[0].T), variance, (weight, target))
+
+    def solve(self, weight: Array, target: Array, around: Array | None = None) -> RowPosteriors:
+        """Under the scene's prior, or a weak one `around` some (pixels, rank) coefficients."""
+        sums = self._products @ weight.T
+        information = self._basis @ target.T - sums[self.packed :]
+        if around is not None:
+            information += _WEAK_PRIOR * around.T
+        prior = self._priors[:1] if around is None else self._priors[1:]
+        return row_posteriors(sums[None, : self.packed], information[None], prior)
+
+    def weigh(self, data: Array, shift: Array | None, fit: Fit, rounds: int = 1) -> Weights:
+        """Weigh `data` against `fit`, and in each further round against the fit that follows."""
+        weights = inlier_weights(data, fit.signal, fit.variance, self.table, fit.sources, shift)
+        if rounds == 1:
+            return weights
+        return self.weigh(data, shift, self.fit(weights.weight, weights.target), rounds - 1)
+
+    def emphasis(self, values: Array) -> Array:
+        """(pixels,): weights under which bright, noisy pixels do not drown the others."""
+        coefficients = self.project(values)
+        linear, quadratic = self._relative_variance
+        relative = ((coefficients @ quadratic + linear[:-1]) * coefficients).sum(axis=1) + linear[
+            -1
+        ]
+        return 1 / (self.xp.maximum(relative, 0) + _EMPHASIS_FLOOR)
+
+    def gaussianise(self, data: Array, shift: Array | None, rounds: int) -> Array:
+        """(pixels, bands) `data` as if it had plain noise only. Empty pixels are the mean."""
+        xp = self.xp
+        if not self.noise.is_plain:
+            return self.weigh(data, shift, self.first_fit(data, shift), rounds).gaussianised
+        values = _less(data, shift)
+        misfit = self.signal(self.project(values))
+        misfit -= values
+        odd = xp.flatnonzero(~(xp.abs(misfit, out=misfit) < self._far_out).all(axis=1))
+        if len(odd):
+            data, shift = data[odd], None if shift is None else shift[odd]
+            values[odd] = self._mean
+            some = xp.flatnonzero(~xp.isnan(data).all(axis=1))
+            if len(some):
+                data, shift = data[some], None if shift is None else shift[some]
+                fit = self.first_fit(data, shift)
+                values[odd[some]] = self.weigh(data, shift, fit, 3).gaussianised
+        return values
+
+
+def _less(data: Array, shift: Array | None) -> Array:
+    return data if shift is None else data - shift

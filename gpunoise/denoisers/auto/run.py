@@ -1,0 +1,117 @@
+"""The whole run, from a checked cube to its noise model or its denoised values."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray
+from gpunoise.backend.memory import chunk_elements, require_memory
+from gpunoise.backend.threads import serial_blas, thread_count
+from gpunoise.denoisers import Progress
+from gpunoise.denoisers.auto.opening import Opening, open_scene
+from gpunoise.denoisers.auto.pictures import PictureDenoiser
+from gpunoise.denoisers.auto.spectral import SpectralDenoiser
+from gpunoise.denoisers.auto.writing import Writer
+from gpunoise.inputs import Cube
+from gpunoise.noise.fill import find_fill
+from gpunoise.noise.levels import FEW_PIXELS
+from gpunoise.noise.model import NoiseModel
+from gpunoise.noise.survey import Survey, survey
+
+EFFORTS = ("low", "normal", "high")
+
+
+def fit_noise_model(cube: Cube, progress: Progress) -> NoiseModel:
+    """The noise of `cube`, found on the device that holds it."""
+    with serial_blas():
+        found, _ = _survey(cube, progress)
+        if not _can_be_judged(found):
+            return NoiseModel.of_bands(cube.shape[2], np.arange(0))
+        opening = _open(found, None, progress)
+        return opening.describe(_denoiser(opening, None).noise)
+
+
+def denoise_cube(
+    cube: Cube, given: NoiseModel | None, effort: str, fill: bool, progress: Progress
+) -> Array:
+    """`cube` without its noise, as (rows, cols, bands) on the device that holds it."""
+    with serial_blas():
+        found, border = _survey(cube, progress)
+        if _can_be_judged(found):
+            opening = _open(found, given, progress)
+            output = cube.xp.empty(cube.shape, cube.dtype)
+            Writer(opening, _denoiser(opening, output).denoise(effort, fill), output, fill).write()
+        else:
+            output = cube.values.astype(cube.dtype, order="C")
+        if fill:
+            _fill_idle_bands(found, output)
+        if fill and border is not None:
+            cube.xp.copyto(output, cube.values, where=border & ~cube.xp.isnan(cube.read()))
+    return output
+
+
+def _survey(cube: Cube, progress: Progress) -> tuple[Survey, Array | None]:
+    """The survey of all but undeclared fill, and where that is."""
+    progress("Reading", 0, 1)
+    region = find_fill(cube)
+    if region is None:
+        return survey(cube), None
+    border = cube.xp.broadcast_to(cube.xp.asarray(region[:, :, None]), cube.shape)
+    return survey(replace(cube, masks=(*cube.masks, border))), border
+
+
+def _can_be_judged(found: Survey) -> bool:
+    return len(found.active) > 0 and found.occupied.sum() >= FEW_PIXELS
+
+
+def _open(found: Survey, given: NoiseModel | None, progress: Progress) -> Opening:
+    opening = open_scene(found, given, progress)
+    scene = opening.scene
+    elements, size = scene.rows * scene.cols * scene.bands, scene.dtype.itemsize
+    at_once = 2 * chunk_elements(scene.xp) * (thread_count() if scene.xp is np else 1)
+    if opening.shares_spectra:
+        # The scene shares the output's memory where their types allow.
+        floats = elements * (size > found.cube.dtype.itemsize) + min(
+            elements, scene.rows * scene.cols * 150
+        )
+    else:
+        floats = 12 * elements
+    needed = found.cube.result_bytes + size * (floats + 12 * min(at_once + (1 << 20), elements))
+    require_memory(scene.xp, needed, "Denoise the cube in parts.")
+    return opening
+
+
+def _denoiser(opening: Opening, output: Array | None) -> SpectralDenoiser | PictureDenoiser:
+    if not opening.shares_spectra:
+        return PictureDenoiser(opening)
+    scene = opening.scene
+    shape = scene.rows, scene.cols, scene.bands
+    if output is None or output.dtype.itemsize < scene.dtype.itemsize:
+        return SpectralDenoiser(opening, scene.xp.empty(shape, scene.dtype))
+    # The output is not written before the end, so its memory serves until then.
+    scratch = output.reshape(-1).view(scene.dtype)[: int(np.prod(shape))]
+    return SpectralDenoiser(opening, scratch.reshape(shape))
+
+
+def _fill_idle_bands(found: Survey, output: Array) -> None:
+    """Gaps in a band that was not denoised take its mean. An empty band lies between its neighbours."""
+    cube, xp = found.cube, found.cube.xp
+    denoised: HostArray = found.active if _can_be_judged(found) else np.arange(0)
+    empty = []
+    for band in np.setdiff1d(np.arange(cube.shape[2]), denoised).tolist():
+        values = cube.read(np.s_[:, :, band])
+        absent = xp.isnan(values)
+        if bool(absent.all()):
+            empty.append(band)
+        else:
+            known = values[~absent]
+            output[:, :, band] = xp.where(
+                absent, xp.clip(known.mean(), known.min(), known.max()), values
+            )
+    sources = denoised if len(denoised) else np.setdiff1d(np.arange(cube.shape[2]), empty)
+    for band in empty:
+        place = float(np.interp(band, sources, np.arange(len(sources))))
+        before, after = sources[[int(np.floor(place)), int(np.ceil(place))]].tolist()
+        output[:, :, band] = (1 - place % 1) * output[:, :, before] + place % 1 * output[
+            :, :, after
+        ]

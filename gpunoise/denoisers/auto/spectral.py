@@ -1,0 +1,144 @@
+"""Denoising a cube of many bands: as a few pictures, one for each of its spectra."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import sqrtm
+
+from gpunoise.backend.arrays import Array, HostArray, to_host
+from gpunoise.denoisers.auto.destriping import remove_stripes
+from gpunoise.denoisers.auto.inpainting import inpaint
+from gpunoise.denoisers.auto.learning import Learner
+from gpunoise.denoisers.auto.nonlocal_filter import ChannelNoise, NonLocalFilter, batches
+from gpunoise.denoisers.auto.opening import FittedNoise, Opening
+from gpunoise.denoisers.auto.pixels import Fit, PixelModel
+from gpunoise.denoisers.auto.scene import Window
+from gpunoise.denoisers.auto.subspace import Subspace
+from gpunoise.denoisers.auto.writing import Estimate
+
+_MOST_VARIANCE = 30.0
+"""Of a coefficient. A pixel that tells almost nothing must not blur the groups that it joins."""
+_PILOT_ERROR = 0.3
+"""The variance of the first pass's result, relative to that of its input."""
+
+
+class SpectralDenoiser:
+    """`values` is (rows, cols, active bands) of scratch space, for the gaussianised scene."""
+
+    def __init__(self, opening: Opening, values: Array) -> None:
+        self.opening, self.scene, self.xp = opening, opening.scene, opening.scene.xp
+        self.values = values
+        first, noise = Learner(opening).learn()
+        self.present = self._gaussianise(first)
+        limits = opening.least_variance, opening.most_variance
+        self.subspace = Subspace(
+            first, values, self.present, noise.lags, noise.pixel_correlation, *limits
+        )
+        self.model = self.subspace.model
+        self.noise: FittedNoise = replace(noise, subspace_size=self.model.rank)
+
+    def _gaussianise(self, model: PixelModel) -> HostArray:
+        """Fill `values`, and find the stripes of all lines. Returns which pixels have data."""
+        scene, xp = self.scene, self.xp
+        present = xp.empty((scene.rows, scene.cols), np.bool_)
+
+        def gaussianise_strip(window: Window) -> None:
+            data, shift = scene.read_spectra(window)
+            present[window] = ~xp.isnan(data).all(axis=1).reshape(-1, scene.cols)
+            values = model.gaussianise(data, shift, model.noise.rounds)
+            self.values[window] = values.reshape(-1, scene.cols, scene.bands)
+
+        scene.over_strips(
+            "Weighing", gaussianise_strip, 0 if model.noise.is_plain else model.packed
+        )
+        remove_stripes(model, self.values, on_host := to_host(present))
+        return on_host
+
+    def denoise(self, effort: str, fill: bool) -> Estimate:
+        model, noise, xp = self.model, self.model.noise, self.xp
+        # Where the caller's level is not credible, it sets only how much is removed.
+        given = replace(noise, curve=self.opening.given_curve()).variance
+        ratio = np.nan_to_num(given / noise.variance, nan=1.0)
+        spatial = NonLocalFilter(
+            self.noise.pixel_correlation,
+            self.present,
+            None if fill or self.present.all() else self.scene.found.occupied,
+            effort == "high",
+            self.scene.progress,
+        )
+        absent = None if self.present.all() else xp.asarray(~self.present[:, :, None])
+        noisy, covariances = self._coefficients(ratio, None)
+        if absent is not None:
+            noisy = inpaint(noisy, ~absent)
+        denoised = spatial.shrink(noisy, covariances)
+        if effort != "low":
+            if noise.depends_on_signal or noise.bounds.any:
+                del noisy, covariances
+                noisy, covariances = self._coefficients(ratio, denoised)
+            if absent is not None:
+                xp.copyto(noisy, denoised, where=absent)
+            denoised = spatial.wiener(noisy, denoised, covariances)
+        del noisy, covariances
+        basis = self.subspace.refined_basis(denoised)
+        kept = np.maximum(1 - 2 * ratio, 0)
+        return Estimate(denoised, basis, model.mean, noise, kept, self.noise.pixel_correlation)
+
+    def _coefficients(
+        self, ratio: HostArray, pilot: Array | None
+    ) -> tuple[Array, list[ChannelNoise] | None]:
+        """Each pixel's coefficients as its own spectrum tells them, and their noise."""
+        scene, xp, model = self.scene, self.xp, self.model
+        shape, parts = (scene.rows, scene.cols), batches(model.rank)
+        coefficients = xp.empty((*shape, model.rank), scene.dtype)
+        usual = model.coefficient_noise(ratio)
+        if model.noise.is_plain:
+
+            def project_strip(window: Window) -> None:
+                values = self.values[window].reshape(-1, scene.bands)
+                coefficients[window] = model.project(values).reshape(-1, scene.cols, model.rank)
+
+            scene.over_strips("Projecting", project_strip)
+            if np.allclose(usual, np.eye(model.rank), atol=1e-3):
+                return coefficients, None
+            ones = xp.ones((*shape, 1), np.float32)
+            return coefficients, [ChannelNoise(ones, usual[None, part, part]) for part in parts]
+
+        # The faint batches keep only their variances, so that memory stays below the cube's.
+        entries = [np.tril_indices(parts[0].stop)]
+        entries += [np.diag_indices(part.stop - part.start) for part in parts[1:]]
+        noise, places = [], []
+        for part, (first, second) in zip(parts, entries, strict=True):
+            root = sqrtm(usual[part, part]).real
+            shapes = root[first, :, None] * root[second, None, :]
+            shapes = (shapes + shapes.mT) * np.where(first == second, 0.5, 1)[:, None, None]
+            noise.append(ChannelNoise(xp.empty((*shape, len(first)), np.float32), shapes))
+            row, col = first + part.start, second + part.start
+            places.append(xp.asarray(row * (row + 1) // 2 + col))
+        diagonal = xp.asarray(np.cumsum(np.arange(1, model.rank + 1)) - 1)
+        doubt = scene.send(_PILOT_ERROR * model.leverage * model.noise.variance)
+
+        def solve_strip(window: Window) -> None:
+            data, shift = scene.read_spectra(window)
+            if pilot is None:
+                values = self.values[window].reshape(-1, scene.bands)
+                around, weights = (
+                    model.project(values),
+                    model.weigh(data, shift, model.linear_fit(values)),
+                )
+            else:
+                around = pilot[window].reshape(-1, model.rank)
+                weights = model.weigh(data, shift, Fit(model.signal(around), doubt, None))
+            posterior = model.solve(weights.weight, weights.target, around)
+            mean = xp.where(posterior.failed[0][:, None], around, posterior.mean[0].T)
+            coefficients[window] = mean.reshape(-1, scene.cols, model.rank)
+            covariance = posterior.covariance[0]
+            scale = _MOST_VARIANCE / xp.maximum(covariance[diagonal].max(axis=0), _MOST_VARIANCE)
+            for (amounts, _), place in zip(noise, places, strict=True):
+                amounts[window] = (covariance[place] * scale).T.reshape(-1, scene.cols, len(place))
+
+        scene.over_strips("Projecting", solve_strip, model.packed)
+        if not self.present.all():
+            absent = xp.asarray(~self.present[:, :, None])
+            for (amounts, _), (first, second) in zip(noise, entries, strict=True):
+                xp.copyto(amounts, xp.asarray((first == second).astype(np.float32)), where=absent)
+        return coefficients, noise

@@ -1,0 +1,169 @@
+"""Factor analysis: a covariance between bands as a few shared spectra plus noise.
+
+The noise has a level for each band, and may be correlated with the few bands before it.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.ndimage import median_filter
+
+from gpunoise.backend.arrays import HostArray
+from gpunoise.noise.samples import marchenko_pastur_edge
+
+LAGS = 3
+_POOLED_BANDS = 9
+"""Correlations are medians over this many bands, which a narrow absorption cannot move."""
+_LEAST_CORRELATION = 0.06
+_LEAST_EIGENVALUE = 0.01
+_MARGINS = (8, 8, 4, 4, 2, 2, 1.4, 1.4)
+"""Correlated noise that is taken for white turns into many faint factors, which then hide the
+correlation. So it is first measured beside the strong factors alone."""
+
+
+def colouring(lags: HostArray) -> HostArray:
+    """The lower triangular L whose LLᵀ is the autoregression with these correlations.
+
+    `lags` is (LAGS, bands): each band's correlation with the first, second and third before it.
+    """
+    bands = lags.shape[1]
+    if not lags.any():
+        return np.eye(bands)
+    # local[b] relates the bands b, b − 1, ... b − LAGS.
+    padded, local = np.pad(lags, ((0, 0), (LAGS, 0))), np.tile(np.eye(LAGS + 1), (bands, 1, 1))
+    for near, far in zip(*np.triu_indices(LAGS + 1, 1), strict=True):
+        values = padded[far - near - 1, LAGS - near : LAGS - near + bands]
+        local[:, near, far] = local[:, far, near] = values * (np.arange(bands) >= far)
+    energies, directions = np.linalg.eigh(local)
+    inverse = directions / np.maximum(energies, _LEAST_EIGENVALUE)[:, None] @ directions.mT
+    innovations = inverse[:, 0] / np.sqrt(inverse[:, :1, 0])
+    whitening = sum(np.diag(innovations[lag:, lag], -lag) for lag in range(min(LAGS + 1, bands)))
+    root = solve_triangular(whitening, np.eye(bands), lower=True)
+    return root / np.linalg.norm(root, axis=1, keepdims=True)
+
+
+def lags_of(correlation: HostArray) -> HostArray:
+    """(LAGS, bands): the first diagonals of a square matrix, as `colouring` takes them."""
+    lags = np.zeros((LAGS, len(correlation)))
+    for lag in range(1, LAGS + 1):
+        lags[lag - 1, lag:] = np.diag(correlation, -lag)
+    return lags
+
+
+@dataclass(frozen=True)
+class Factors:
+    """A covariance, decomposed in the units in which its noise is white."""
+
+    levels: HostArray
+    lags: HostArray
+    root: HostArray
+    """`colouring(lags)`"""
+    energies: HostArray
+    """In descending order, as are the columns of `directions`."""
+    directions: HostArray
+    pixels: float
+    edge: float
+    """The greatest energy that noise alone would reach."""
+    rank: int
+
+    @classmethod
+    def of(
+        cls,
+        covariance: HostArray,
+        pixels: float,
+        levels: HostArray,
+        lags: HostArray,
+        most: int,
+        margin: float = 1.0,
+    ) -> "Factors":
+        """Decompose the `covariance` of `pixels` spectra into noise and at most `most` factors.
+
+        A factor's energy must exceed the edge `margin` times.
+        """
+        bands, root = len(levels), colouring(lags)
+        whitened = covariance / np.outer(levels, levels)
+        for _ in range(2 * bool(lags.any())):
+            whitened = solve_triangular(root, whitened.T, lower=True)
+        energies, directions = np.linalg.eigh(whitened)
+        energies, directions = energies[::-1], directions[:, ::-1]
+        most = int(min(most, bands // 2, pixels // 2))
+        edge = marchenko_pastur_edge(bands, pixels)
+        # Noise that varies over the scene, or that neighbours share, has fewer effective pixels.
+        # The spread of the lowest energies shows it: a semicircle's 5% point is 1.61 √γ low.
+        bulk = energies[min(int((energies > edge).sum()), most) :]
+        low, middle = np.quantile(bulk, [0.05, 0.5])
+        if len(bulk) >= 32 and middle > 0.5:
+            shown = ((1 - low / middle) / 1.61) ** 2
+            edge = marchenko_pastur_edge(bands, pixels / np.clip(shown * pixels / bands, 1, 4))
+        rank = min(int((energies > margin * edge).sum()), most)
+        return cls(levels, lags, root, energies, directions, pixels, edge, rank)
+
+    def spectra(self, directions: HostArray) -> HostArray:
+        """Whitened `directions`, in the covariance's units."""
+        return self.levels[:, None] * (self.root @ directions if self.lags.any() else directions)
+
+    @property
+    def loadings(self) -> HostArray:
+        """(bands, rank), but never empty: A, such that the signal's covariance is AAᵀ."""
+        rank = max(self.rank, 1)
+        return self.spectra(self.directions[:, :rank]) * np.sqrt(
+            np.maximum(self.energies[:rank] - 1, 1e-3)
+        )
+
+    def refined_noise(self) -> tuple[HostArray, HostArray]:
+        """Better levels and lags.
+
+        Projecting the factors out also removes each band's leverage h of the noise, so what is
+        left over counts 1 / (1 − h) times.
+        """
+        noise = self.directions[:, self.rank :]
+        noise = self.root @ noise if self.lags.any() else noise
+        surplus = self.energies[self.rank :] * self.pixels / (self.pixels - 1 - self.rank) - 1
+        kept = np.maximum((noise**2).sum(axis=1), 0.05)
+        # Under correlation a full step would overshoot, since the lags move too.
+        reach = 1 / np.sqrt(kept) / (np.sqrt(kept) if not self.lags.any() else 1)
+        ratios = np.clip(1 + noise**2 @ surplus * reach, 0.1, 10)
+        levels = self.levels * np.sqrt(ratios)
+        if self.pixels > 2 * len(levels) and not self.lags.any():
+            # A band that draws a factor to itself would be left with no noise at all, so it keeps
+            # a share of its residual on all the others.
+            alone = self.directions**2 @ (1 / np.maximum(self.energies, 1e-12))
+            levels = np.maximum(levels, 0.4 * self.levels / np.sqrt(alone))
+
+        lags = np.zeros_like(self.lags)
+        for lag in range(1, min(LAGS + 1, len(levels))):
+            change = noise[lag:] * noise[:-lag] @ surplus * np.sqrt(reach[lag:] * reach[:-lag])
+            moved = (self.lags[lag - 1, lag:] + change) / np.sqrt(ratios[lag:] * ratios[:-lag])
+            lags[lag - 1, lag:] = median_filter(moved, _POOLED_BANDS, mode="mirror")
+        chance = 2 / np.sqrt(self.pixels)
+        correlated = np.sqrt(np.mean(lags[0] ** 2)) > max(_LEAST_CORRELATION, chance)
+        return levels, lags.clip(-0.98, 0.98) * correlated
+
+
+def settle_factors(
+    covariance: HostArray,
+    pixels: float,
+    levels: HostArray,
+    lags: HostArray,
+    most_rank: int,
+    variances: tuple[Any, Any] = (0, np.inf),
+    tolerance: float = 0.01,
+    learn_lags: bool = True,
+) -> Factors:
+    """Refine `levels`, within the limits of their `variances`, and `lags` until they settle."""
+    limits = np.sqrt(variances[0]), np.sqrt(np.maximum(*variances))
+    levels, margins, annealed = levels.clip(*limits), [], lags.any()
+    for _ in range(60 if len(levels) < 64 else 24):
+        margin = margins.pop(0) if margins else 1.0
+        factors = Factors.of(covariance, pixels, levels, lags, most_rank, margin)
+        levels, new_lags = factors.refined_noise()
+        levels, lags = levels.clip(*limits), new_lags if learn_lags else lags
+        if lags.any() and not annealed:
+            margins, annealed = list(_MARGINS), True
+        steps = np.abs(np.log(levels / factors.levels))
+        moved = max(np.sqrt(np.mean(steps**2)), steps.max() / 8, np.abs(lags - factors.lags).mean())
+        if moved < tolerance / (1 + 2 * lags.any()) and margin == 1 and not margins:
+            break
+    return factors

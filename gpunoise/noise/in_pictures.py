@@ -1,0 +1,142 @@
+"""Faults and uneven noise in bands that only their own neighbouring pixels can judge.
+
+Pictures are finite (rows, cols, bands) arrays.
+"""
+
+import numpy as np
+from scipy.ndimage import median_filter
+from scipy.optimize import nnls
+
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.backend.memory import chunk_elements
+from gpunoise.backend.threads import map_chunks
+from gpunoise.inputs import as_cube
+from gpunoise.noise import stripes
+from gpunoise.noise.gated_dct import gated_dct_levels
+from gpunoise.noise.planes import measure_planes
+
+_LEAST_ISOLATED = 0.008
+"""Photographs have up to about half this share of pixels that differ from all around them."""
+_BRIGHTNESS_BINS = 4
+_LEAST_RISE = 1.3
+"""Of the level from the darkest bin to the brightest. Texture alone gives less."""
+_LEAST_STRIPES = 5
+
+
+def picture_levels(picture: Array, usable: Array | None = None) -> HostArray:
+    """Each band's noise level where it is `usable`, or NaN if that is too little."""
+    if usable is not None:
+        picture = namespace(picture).where(usable, picture, np.nan)
+    return measure_planes(as_cube(picture, channel_axis=2), gated_dct_levels)
+
+
+def excerpt(picture: Array, pixels: int) -> Array:
+    """Evenly spaced runs of rows and columns, with about so many `pixels` in all."""
+    xp, run = namespace(picture), 64
+    for axis in (0, 1):
+        length, other = picture.shape[axis], picture.shape[1 - axis]
+        runs = -(-max(int(pixels**0.5), pixels // other) // run)
+        if runs * run < length:
+            starts = np.linspace(0, length - run, runs).astype(np.int64)
+            picture = picture.take(
+                xp.asarray((starts[:, None] + np.arange(run)).ravel()), axis=axis
+            )
+    return picture
+
+
+def local_medians(picture: Array) -> tuple[Array, Array]:
+    """The median of each pixel's eight neighbours, and a robust variance of them."""
+    xp, (rows, cols, bands) = namespace(picture), picture.shape
+    padded = xp.pad(picture, ((1, 1), (1, 1), (0, 0)), mode="reflect")
+    medians, variances = xp.empty((2, *picture.shape), picture.dtype)
+    step = max(1, chunk_elements(xp) // (4 * cols * bands))
+
+    def fill(top: int) -> None:
+        bottom = min(top + step, rows)
+        shifts = [(down, across) for down, across in np.ndindex(3, 3) if (down, across) != (1, 1)]
+        around = [
+            padded[top + down : bottom + down, across : across + cols] for down, across in shifts
+        ]
+        for first, second in _SORTING_NETWORK:
+            pair = around[first], around[second]
+            around[first], around[second] = xp.minimum(*pair), xp.maximum(*pair)
+        medians[top:bottom] = (around[3] + around[4]) / 2
+        variances[top:bottom] = (around[5] - around[2]) ** 2
+
+    map_chunks(xp, fill, range(0, rows, step))
+    return medians, variances
+
+
+_SORTING_NETWORK = (
+    (0, 1), (2, 3), (4, 5), (6, 7), (0, 2), (1, 3), (4, 6), (5, 7), (1, 2), (5, 6),
+    (0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6),
+)  # fmt: skip
+"""Batcher's, for eight values."""
+
+
+def find_impulses(picture: Array, extremes: HostArray) -> tuple[HostArray, HostArray]:
+    """Each band's share of impulses, as far as they are plain to see, and a rough noise level."""
+    xp, picture = namespace(picture), excerpt(picture, 1 << 16)
+    medians, variances = local_medians(picture)
+    squares = ((picture - medians) ** 2).reshape(-1, picture.shape[2])
+    typical = xp.sort(xp.ascontiguousarray(squares[::3].T), axis=1)[:, len(squares) // 6] / 0.53
+    floor = xp.maximum(typical, xp.asarray((np.ptp(extremes, axis=0) / 30) ** 2, picture.dtype))
+    isolated = squares > 16 * xp.maximum(variances.reshape(squares.shape), floor)
+    low, high = xp.asarray(extremes.astype(picture.dtype))
+    extreme = isolated & ((picture <= low) | (picture >= high)).reshape(squares.shape)
+    count, at_extremes = to_host(xp.stack([isolated.sum(axis=0), extreme.sum(axis=0)]))
+    # Stars and glints are isolated too, but do not share one value.
+    found = (count > max(_LEAST_ISOLATED * len(squares), 8)) | (
+        at_extremes > np.maximum(count / 2, 4)
+    )
+    return found * count / len(squares), np.sqrt(to_host(typical))
+
+
+def variance_curves(picture: Array, usable: Array, spread: HostArray) -> HostArray:
+    """(3, bands): coefficients of 1, t and t², for t = signal / `spread`. NaN if it is flat."""
+    xp, curves = namespace(picture), np.full((3, len(spread)), np.nan)
+    picture, usable = excerpt(picture, 1 << 18), excerpt(usable, 1 << 18)
+    rows, cols = (side // 8 for side in picture.shape[:2])
+    if rows * cols < 16 * _BRIGHTNESS_BINS:
+        return curves
+    for band in range(len(spread)):
+        values = xp.where(usable[:, :, band], picture[:, :, band], np.nan)[: 8 * rows, : 8 * cols]
+        blocks = values.reshape(rows, 8, cols, 8).swapaxes(1, 2).reshape(-1, 8, 8)
+        means = to_host(blocks.mean(axis=(1, 2)))
+        count = int(np.isfinite(means).sum()) // _BRIGHTNESS_BINS // 2 * 2
+        if count < 16:
+            continue
+        bins = np.argsort(means)[: count * _BRIGHTNESS_BINS].reshape(_BRIGHTNESS_BINS, count)
+        # Each bin's blocks, laid out as a picture.
+        mosaics = blocks[xp.asarray(bins.reshape(_BRIGHTNESS_BINS, -1, 2))].transpose(1, 3, 2, 4, 0)
+        levels = picture_levels(mosaics.reshape(4 * count, 16, _BRIGHTNESS_BINS))
+        if levels[-1] > _LEAST_RISE * levels[0] > 0 and (levels[1:] > 0.95 * levels[:-1]).all():
+            darkest = np.nanmin(means) / spread[band]
+            above = means[bins] / spread[band] - darkest
+            powers = np.stack([(above**power).mean(axis=1) for power in range(3)], axis=1)
+            a, b, c = nnls(powers / levels[:, None] ** 2, np.ones(len(levels)))[0]
+            curves[:, band] = a - darkest * (b - darkest * c), b - 2 * darkest * c, c
+    return curves
+
+
+def find_stripes(picture: Array, levels: HostArray, axis: int) -> HostArray | None:
+    """(lines, bands): the offsets of rows (`axis` 0) or columns (1), if there are any.
+
+    One straight line may be a road, and many of one sign a fence. Only many of both signs count.
+    """
+    xp, lines = namespace(picture), picture.shape[axis]
+    if min(picture.shape[:2]) < 2 * stripes.LEAST_LINES:
+        return None
+    everywhere = np.ones(picture.shape[:2], bool)
+    means, counts = stripes.line_means(
+        picture, everywhere, xp.zeros(len(levels), picture.dtype), axis
+    )
+    profiles = to_host(means) / levels
+    profiles -= median_filter(profiles, (1, 9, 1), mode="mirror")
+    evidence = stripes.weigh_lines(stripes.LineMeans(profiles, counts))
+    scores = evidence.offsets / np.sqrt(evidence.errors)
+    runs = [((side[1:] > 6) & (side[:-1] <= 6)).sum(axis=0) for side in (scores, -scores)]
+    striped = (np.sum(runs, axis=0) >= max(_LEAST_STRIPES, 0.02 * lines)) & (
+        np.min(runs, axis=0) >= np.maximum(np.max(runs, axis=0) / 4, 2)
+    )
+    return stripes.shrink_offsets(evidence) * striped * levels if striped.any() else None

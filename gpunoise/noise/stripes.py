@@ -1,0 +1,103 @@
+"""Offsets of whole rows or columns in single bands.
+
+A stripe runs the whole way, differs from the lines beside it, and strikes bands independently.
+A patch of ground fails the first test, a gradient the second, and a road the third.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+
+PARTS = 4
+LEAST_LINES = 16
+_SURE = 5.0
+"""Standard errors"""
+_LEAST_OFFSET = 0.05
+"""In noise deviations. Fainter stripes do no harm."""
+
+
+class LineMeans(NamedTuple):
+    """The mean of each part of each row or column."""
+
+    means: Array
+    """(PARTS, lines, bands)"""
+    counts: HostArray
+    """(PARTS, lines): how many pixels each is of."""
+
+
+def line_means(values: Array, present: HostArray, mean: Array, axis: int) -> LineMeans:
+    """Of `values` − `mean` for rows (`axis` 0) or columns (1). It is zero where not `present`."""
+    xp, present = namespace(values), present if axis == 0 else present.T
+    length = present.shape[1]
+    parts = np.arange(length) * PARTS // length == np.arange(PARTS)[:, None]
+    counts = parts.astype(np.float32) @ present.T.astype(np.float32)
+    summing = xp.asarray(parts.astype(values.dtype))
+    if axis == 0:
+        sums = (summing @ values).swapaxes(0, 1)
+    else:
+        sums = (summing @ values.reshape(length, -1)).reshape(PARTS, *values.shape[1:])
+    sums -= summing.sum(axis=1)[:, None, None] * mean
+    return LineMeans(sums / xp.asarray(np.maximum(counts, 1)[:, :, None]), counts)
+
+
+class Evidence(NamedTuple):
+    """(lines, bands), in deviations of the residual."""
+
+    offsets: HostArray
+    errors: HostArray
+    """The variance of each offset."""
+
+
+def weigh_lines(residuals: LineMeans) -> Evidence:
+    """From the line means of residuals whose deviation is about 1."""
+    xp, counts = namespace(residuals.means), residuals.counts[:, :, None]
+    total, used = np.maximum(counts.sum(axis=0), 1), (counts > 0).sum(axis=0)
+    weights = xp.asarray((counts / total).astype(residuals.means.dtype))
+    offsets = (residuals.means * weights).sum(axis=0)
+    scatter = ((residuals.means - offsets) ** 2 * weights).sum(axis=0)
+    offsets, scatter = to_host(xp.stack([offsets, scatter]))
+    scatter = scatter / np.maximum(used - 1, 1).astype(scatter.dtype)
+    # A bright line is noisy in all its bands. The median of χ²₃ / 3 is 0.79.
+    middle = np.sort(scatter, axis=1)[:, scatter.shape[1] // 2, None] / 0.79
+    usual = np.maximum(1 / total, middle if scatter.shape[1] >= LEAST_LINES else 0)
+    errors = np.where(scatter > 4 * usual, scatter, usual)
+    return Evidence(offsets, np.where((used >= 2) & (total >= 12), errors, np.inf))
+
+
+def striped_bands(evidence: Evidence) -> HostArray:
+    """True for each band in which neighbouring lines differ by more than chance."""
+    offsets, errors = evidence
+    jumps = np.diff(offsets, axis=0) ** 2
+    expected = errors[1:] + errors[:-1]
+    scores, lines = jumps / expected, np.maximum(np.isfinite(expected).sum(axis=0), 1)
+    dense = scores.sum(axis=0) / lines > 1.2 + _SURE * np.sqrt(3 / lines)
+    strong = np.where(scores > 4, jumps, 0).sum(axis=0) / lines > 2 * _LEAST_OFFSET**2
+    return (dense | (scores.max(axis=0) > _SURE**2)) & strong & (lines >= LEAST_LINES - 1)
+
+
+def shrink_offsets(evidence: Evidence) -> HostArray:
+    """Each offset's posterior mean.
+
+    A band's lines are clean, or else have Gaussian offsets. EM finds their share and variance.
+    """
+    offsets, errors = evidence.offsets, np.minimum(evidence.errors, 1e12)
+    squares, known = offsets**2, np.isfinite(evidence.errors)
+    chance = 1.0 * (squares > 9 * errors) + 0.01 * known
+    for _ in range(6):
+        count = chance.sum(axis=0) + 1e-6
+        share = np.clip(count / np.maximum(known.sum(axis=0), 1), 1e-4, 0.99)
+        variance = np.maximum((chance * (squares - errors)).sum(axis=0) / count, 1e-6)
+        kept = variance / (variance + errors)
+        odds = np.log(share / (1 - share) * np.sqrt(1 - kept + 1e-30)) + kept * squares / errors / 2
+        chance = expit(odds) * known
+    return chance * kept * offsets
+
+
+def scene_features(evidence: Evidence) -> HostArray:
+    """True for each line that stands out in far more bands than the other lines do."""
+    counts = (evidence.offsets**2 > 9 * evidence.errors).sum(axis=1)
+    usual = np.median(counts)
+    return counts > max(usual + 5 * np.sqrt(usual), 0.15 * evidence.offsets.shape[1], 3)
