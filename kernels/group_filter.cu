@@ -2,7 +2,8 @@
 //
 // With C the covariance of the group's patches in the pilot and N that of a patch's noise,
 // R = (C + strength N)^-1 strength N, and each step of sharpening is R <- R + s (R^2 - R). A
-// centred noisy patch times R is its noise.
+// centred noisy patch times R is its noise. If weighted, a group counts in inverse proportion to
+// the noise that it lets through.
 //
 // Layout: noisy and pilot are (rows, cols, channels), and a patch is its rows in turn. N is
 // correlation (patch^2, patch^2) times the covariance between channels: the group's mean amounts
@@ -76,7 +77,8 @@ filter_groups(const float* __restrict__ noisy, const float* __restrict__ pilot,
               const float* __restrict__ correlation, const float* __restrict__ tapers,
               const float* __restrict__ sharpening, const int* __restrict__ groups,
               float* __restrict__ values, float* __restrict__ weights, float strength, int first,
-              int patch, int terms, int steps, int members, int cols, int channels) {
+              int patch, int terms, int steps, int weighted, int members, int cols,
+              int channels) {
     constexpr int WIDTH = SIDE * T, PITCH = WIDTH + 1;
     extern __shared__ __align__(16) unsigned char dynamic_shared[];
     float* matrix = reinterpret_cast<float*>(dynamic_shared);
@@ -89,10 +91,7 @@ filter_groups(const float* __restrict__ noisy, const float* __restrict__ pilot,
 
     const int thread = threadIdx.x, x = thread % SIDE, y = thread / SIDE;
     const int run = patch * channels, length = patch * run, area = patch * patch;
-    if (thread < members) {
-        group[thread] = groups[(long long)blockIdx.x * members + thread];
-        atomicAdd(weights + group[thread] - first, 1.0f);
-    }
+    if (thread < members) group[thread] = groups[(long long)blockIdx.x * members + thread];
     if (thread < WIDTH) {
         // Places past the patch's end read its first value, and take no part in any product.
         const int place = thread < length ? thread : 0;
@@ -196,6 +195,24 @@ filter_groups(const float* __restrict__ noisy, const float* __restrict__ pilot,
     }
     publish();
 
+    float weight = 1.0f;
+    if (weighted) {
+        float passed = 0.0f;
+        each(a, [&](float& entry, int i, int j) {
+            const int row = y + SIDE * i, column = x + SIDE * j;
+            const float kept = (row == column) - entry;
+            if (row < length && column < length) passed += kept * kept;
+        });
+        for (int distance = 16; distance; distance /= 2)
+            passed += __shfl_xor_sync(0xffffffffu, passed, distance);
+        if (thread % 32 == 0) lines[thread / 32] = passed;
+        __syncthreads();
+        passed = 0.0f;
+        for (int warp = 0; warp < 8; ++warp) passed += lines[warp];
+        weight = 1.0f / (passed / length + share);
+    }
+    if (thread < members) atomicAdd(weights + group[thread] - first, weight);
+
     if (noisy != pilot) find_means(noisy);
     for (int start = 0; start < members; start += AT_ONCE) {
         gather(noisy, start);
@@ -207,7 +224,7 @@ filter_groups(const float* __restrict__ noisy, const float* __restrict__ pilot,
             const int member = start + y + SIDE * i, place = x + SIDE * j;
             if (member < members && place < length)
                 atomicAdd(values + (long long)(group[member] - first) * channels + offsets[place],
-                          noise * tapers[place]);
+                          weight * noise * tapers[place]);
         });
     }
 }

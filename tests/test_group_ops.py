@@ -69,7 +69,8 @@ def plain_noise(noisy, pilot, noise, patch, strength, sharpening, group):
     to_noise = np.linalg.solve(total + JITTER * np.diag(np.diag(total)), covariance)
     for bend in sharpening:
         to_noise += bend * (to_noise @ to_noise - to_noise)
-    return own @ to_noise
+    passed = np.sum((np.eye(len(total)) - to_noise) ** 2) / len(total) + 1 / len(group)
+    return own @ to_noise, 1 / passed
 
 
 def random_covariances(rng, count, size):
@@ -108,19 +109,21 @@ def test_group_filter(xp, rng, patch, channels, members, sharpening, contrast, c
     places = reference_grid(24, 21, patch, 1)
     groups = np.stack([rng.choice(places[places >= 42], members, replace=False) for _ in range(3)])
 
-    expected, weights = np.zeros(shape), np.bincount(groups.ravel(), minlength=24 * 21)
+    expected, weights, weighted = np.zeros(shape), np.zeros(24 * 21), channels <= 3
     for group in groups:
-        found = plain_noise(noisy, pilot, noise, patch, 0.8, sharpening, group)
+        found, weight = plain_noise(noisy, pilot, noise, patch, 0.8, sharpening, group)
+        weight = weight if weighted else 1
+        weights[group] += weight
         for row, col, values in zip(*np.divmod(group, 21), found, strict=True):
             tapered = values.reshape(patch, patch, -1) * np.outer(taper, taper)[:, :, None]
-            expected[row : row + patch, col : col + patch] += tapered
+            expected[row : row + patch, col : col + patch] += weight * tapered
 
     moved = xp.asarray(noisy)
     sums = Sums(xp.zeros((22 * 21, channels), np.float32), xp.zeros(22 * 21, np.float32), 42)
     on_device = noise and PatchNoise(*map(xp.asarray, noise))
     pilot = moved if sharpening else xp.asarray(pilot)
-    GroupFilter(moved, pilot, on_device, taper, 0.8, sharpening)(xp.asarray(groups), sums)
-    np.testing.assert_array_equal(to_host(sums.weights), weights[42:])
+    GroupFilter(moved, pilot, on_device, taper, 0.8, sharpening, weighted)(xp.asarray(groups), sums)
+    np.testing.assert_allclose(to_host(sums.weights), weights[42:], rtol=0.01)
     error = to_host(sums.values).reshape(22, 21, -1) - expected[2:]
     assert np.linalg.norm(error) < (1e-3 if contrast <= 100 else 0.03) * np.linalg.norm(expected)
 

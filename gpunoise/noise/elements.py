@@ -88,7 +88,7 @@ class ElementNoise:
 
     @property
     def odds_in_box(self) -> HostArray:
-        width = np.maximum(self.box[1] - self.box[0], 6 * np.sqrt(self.variance))
+        width = np.maximum(self.box[1] - self.box[0], np.sqrt(self.variance))
         return self.share / np.maximum(1 - self.share - self.share_at_clip, 1e-3) / width
 
     def parameters(self, exposure: HostArray | float = 1.0, impute: bool = False) -> BandParameters:
@@ -126,20 +126,21 @@ class ElementNoise:
             information=np.clip(clarity * sums[op.INFORMATION] / pixels, 0.02, 1),
         )
 
+    def with_impulses(
+        self, bands: HostArray, share: HostArray, box: HostArray, variance: HostArray
+    ) -> "ElementNoise":
+        """With these outliers in `bands`, beside constant noise."""
+        noise = replace(self, share=self.share.copy(), box=self.box.copy(), curve=self.curve.copy())
+        noise.share[bands], noise.box[:, bands], noise.curve[:, bands] = share, box, _flat(variance)
+        information = self.information.copy()
+        information[bands] *= 1 - share
+        return replace(noise, information=information)
+
     def with_curve(
         self, sums: HostArray, scale: HostArray, least: HostArray, most: HostArray
     ) -> "ElementNoise":
         """After a scoring step on the variance. Residuals show 1 / `scale` of it."""
-        powers, squares = sums[op.POWERS], sums[op.SQUARES]
-        count = np.maximum(sums[op.INLIERS], 1)
-        level = squares[0] / np.maximum(powers[0], 1e-300)
-        matrices = powers.T[:, np.add.outer(range(3), range(3))]
-        matrices = matrices + (1e-4 * powers[0] + 1e-300)[:, None, None] * np.diag([1e-6, 1, 1])
-        curve = np.linalg.solve(matrices, squares.T[:, :, None])[:, :, 0].T
-        # A curve that bends down would fail on a brighter scene, and no sensor's does.
-        line = np.linalg.solve(matrices[:, :2, :2], squares[:2].T[:, :, None])[:, :, 0].T
-        curve = np.where(curve[2] < 0, np.vstack([line, 0 * level]), curve)
-        gain = ((curve * squares).sum(axis=0) - level * squares[0]) / 2  # χ², of two degrees
+        count, (level, curve, gain) = np.maximum(sums[op.INLIERS], 1), _regress_variance(sums)
         typical = np.median(2 * gain / count)
         depends = typical > _LEAST_VARIATION**2 and np.median(gain) > 3 + 12 / len(gain) ** 0.5
         trust = depends * (curve[0] > 0) * np.clip(1 - 2 / np.maximum(gain, 1e-9), 0, 1)
@@ -153,3 +154,23 @@ class ElementNoise:
 
 def _flat(variance: HostArray) -> HostArray:
     return np.stack([variance, 0 * variance, 0 * variance])
+
+
+def _regress_variance(sums: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+    """The best constant, the best curve, and the χ² by which that is better."""
+    powers, squares = sums[op.POWERS], sums[op.SQUARES]
+    level = squares[0] / np.maximum(powers[0], 1e-300)
+    matrices = powers.T[:, np.add.outer(range(3), range(3))]
+    matrices = matrices + (1e-4 * powers[0] + 1e-300)[:, None, None] * np.diag([1e-6, 1, 1])
+    curve = np.linalg.solve(matrices, squares.T[:, :, None])[:, :, 0].T
+    # A curve that bends down would fail on a brighter scene, and no sensor's does.
+    line = np.linalg.solve(matrices[:, :2, :2], squares[:2].T[:, :, None])[:, :, 0].T
+    curve = np.where(curve[2] < 0, np.vstack([line, 0 * level]), curve)
+    gain = ((curve * squares).sum(axis=0) - level * squares[0]) / 2
+    return level, curve, gain
+
+
+def uneven_bands(sums: HostArray) -> HostArray:
+    """True where residuals are clearly not one Gaussian's, by the sums of `inlier_weights`."""
+    outliers = sums[op.OBSERVED] - sums[op.INLIERS]
+    return (_regress_variance(sums)[2] > 14) | (outliers > 5 + 1e-3 * sums[op.OBSERVED])

@@ -75,7 +75,7 @@ _SORTING_NETWORK = (
 
 
 def find_impulses(picture: Array, extremes: HostArray) -> tuple[HostArray, HostArray]:
-    """Each band's share of impulses, as far as they are plain to see, and a rough noise level."""
+    """Each band's shares of plain impulses, between its `extremes` and on them, and its noise."""
     xp, picture = namespace(picture), excerpt(picture, 1 << 16)
     medians, variances = local_medians(picture)
     squares = ((picture - medians) ** 2).reshape(-1, picture.shape[2])
@@ -83,13 +83,16 @@ def find_impulses(picture: Array, extremes: HostArray) -> tuple[HostArray, HostA
     floor = xp.maximum(typical, xp.asarray((np.ptp(extremes, axis=0) / 30) ** 2, picture.dtype))
     isolated = squares > 16 * xp.maximum(variances.reshape(squares.shape), floor)
     low, high = xp.asarray(extremes.astype(picture.dtype))
-    extreme = isolated & ((picture <= low) | (picture >= high)).reshape(squares.shape)
-    count, at_extremes = to_host(xp.stack([isolated.sum(axis=0), extreme.sum(axis=0)]))
-    # Stars and glints are isolated too, but do not share one value.
-    found = (count > max(_LEAST_ISOLATED * len(squares), 8)) | (
-        at_extremes > np.maximum(count / 2, 4)
+    at_ends = [isolated & side.reshape(squares.shape) for side in (picture <= low, picture >= high)]
+    count, *ends = to_host(xp.stack([kind.sum(axis=0) for kind in (isolated, *at_ends)]))
+    # Stars and glints are isolated too, but do not lie on both ends of the range.
+    at_ends = np.sum(ends, axis=0)
+    on_both = (np.min(ends, axis=0) >= 3) & (at_ends > count / 4)
+    between, many = np.stack([count - at_ends, at_ends]) > max(_LEAST_ISOLATED * len(squares), 20)
+    shares = np.stack([between * (count - at_ends), (on_both | between | many) * at_ends]) / len(
+        squares
     )
-    return found * count / len(squares), np.sqrt(to_host(typical))
+    return shares, np.sqrt(to_host(typical))
 
 
 def variance_curves(picture: Array, usable: Array, spread: HostArray) -> HostArray:
@@ -108,13 +111,27 @@ def variance_curves(picture: Array, usable: Array, spread: HostArray) -> HostArr
             continue
         bins = np.argsort(means)[: count * _BRIGHTNESS_BINS].reshape(_BRIGHTNESS_BINS, count)
         # Each bin's blocks, laid out as a picture.
-        mosaics = blocks[xp.asarray(bins.reshape(_BRIGHTNESS_BINS, -1, 2))].transpose(1, 3, 2, 4, 0)
-        levels = picture_levels(mosaics.reshape(4 * count, 16, _BRIGHTNESS_BINS))
-        if levels[-1] > _LEAST_RISE * levels[0] > 0 and (levels[1:] > 0.95 * levels[:-1]).all():
-            darkest = np.nanmin(means) / spread[band]
-            above = means[bins] / spread[band] - darkest
-            powers = np.stack([(above**power).mean(axis=1) for power in range(3)], axis=1)
-            a, b, c = nnls(powers / levels[:, None] ** 2, np.ones(len(levels)))[0]
+        bins = bins.reshape(_BRIGHTNESS_BINS, -1, 2)
+        details = (blocks - blocks.mean(axis=(1, 2), keepdims=True))[xp.asarray(bins)]
+        darkest = np.nanmin(means) / spread[band]
+        powers = (means[bins, None] / spread[band] - darkest) ** np.arange(3)
+        guess = np.ones(bins.shape)
+        # The quietest blocks set a bin's level, so all must first be made equally noisy.
+        for step in range(4):
+            scales = xp.asarray(guess[..., None, None] ** -0.5, picture.dtype)
+            mosaics = (details * scales).transpose(1, 3, 2, 4, 0)
+            levels = picture_levels(mosaics.reshape(4 * count, 16, _BRIGHTNESS_BINS))
+            if np.isnan(levels).any() or not levels.any():
+                break
+            rising = (
+                levels[-1] > _LEAST_RISE * levels[0] and (levels[1:] > 0.95 * levels[:-1]).all()
+            )
+            if step == 0 and not rising:
+                break
+            measured = guess.mean(axis=(1, 2)) * levels**2
+            trust = 1 / (measured + 0.1 * measured.mean())
+            a, b, c = fitted = nnls(powers.mean(axis=(1, 2)) * trust[:, None], measured * trust)[0]
+            guess = powers @ fitted + 0.003 * measured.mean()
             curves[:, band] = a - darkest * (b - darkest * c), b - 2 * darkest * c, c
     return curves
 

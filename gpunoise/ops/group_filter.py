@@ -44,6 +44,7 @@ class GroupFilter:
     """Adds the noise that it finds in groups of (rows, cols, channels) `noisy` to `Sums`.
 
     `strength` is τ, `sharpening` lists the steps s, and without `noise`, N is the identity.
+    If `weighted`, a group counts in inverse proportion to the noise that it lets through.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class GroupFilter:
         taper: HostArray,
         strength: float,
         sharpening: tuple[float, ...] = (),
+        weighted: bool = False,
     ) -> None:
         xp, self._patch, (_, self._cols, self._channels) = namespace(noisy), len(taper), noisy.shape
         length = self._patch**2 * self._channels
@@ -71,13 +73,13 @@ class GroupFilter:
         parts = *(noise or (pictures[0], pictures[0], pictures[0][0])), *tables
         self._inputs = pictures + [xp.ascontiguousarray(part, np.float32) for part in parts]
         self._strength, self._steps = np.float32(strength), len(sharpening)
-        self._own_pilot = pilot is noisy
+        self._own_pilot, self._weighted = pilot is noisy, weighted
 
     def __call__(self, groups: Array, sums: Sums) -> None:
         if groups.shape[1] > MAX_MEMBERS:
             raise ValueError(f"A group has at most {MAX_MEMBERS} patches, not {groups.shape[1]}.")
         arrays = [*self._inputs, groups, sums.values, sums.weights]
-        sizes = sums.first, self._patch, self._terms, self._steps
+        sizes = sums.first, self._patch, self._terms, self._steps, int(self._weighted)
         width, channels = self._width, self._channels
         if on_gpu(groups):
             floats = (width + _GPU_MEMBERS_AT_ONCE) * (width + 1) + 8 * width + MAX_MEMBERS
@@ -233,6 +235,7 @@ def _filter(
     patch: int,
     terms: int,
     steps: int,
+    weighted: int,
     own_pilot: bool,
 ) -> None:
     (_, cols, channels), members, width = noisy.shape, groups.shape[1], len(tapers)
@@ -263,11 +266,23 @@ def _filter(
             _multiply(spare, matrix, width, 1, matrix, length, length, width, bend, one - bend)
             matrix, spare = spare, matrix
 
+        weight = one
+        if weighted:
+            # The squares of I − R are those of R, less twice its trace, plus the length.
+            squares, passed = splat(matrix, 0.0), np.float32(length)
+            for at in range(0, length * width, _LANES):
+                squares += load(matrix, at) * load(matrix, at)
+            store(small, 0, squares)
+            for k in range(_LANES):
+                passed += small[k]
+            for k in range(length):
+                passed -= matrix[k * width + k] + matrix[k * width + k]
+            weight = one / (max(passed, zero) / np.float32(length) + share)
         if not own_pilot:
             _gather_centred(noisy, group, patch, width, patches)
-        _multiply(spare, patches, width, 1, matrix, members, length, width, one, zero)
+        _multiply(spare, patches, width, 1, matrix, members, length, width, weight, zero)
         for member in range(members):
-            weights[group[member] - first] += 1
+            weights[group[member] - first] += weight
             for row in range(patch):
                 target = (group[member] - first + row * cols) * channels
                 for at in range(0, run, _LANES):

@@ -14,19 +14,21 @@ from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.denoisers.auto.destriping import remove_stripes
 from gpunoise.denoisers.auto.opening import FittedNoise, Opening
-from gpunoise.denoisers.auto.pixels import Fit, PixelModel
+from gpunoise.denoisers.auto.pixels import PixelModel
 from gpunoise.denoisers.auto.scene import Scene
 from gpunoise.denoisers.auto.subspace import MAX_RANK, Moments
 from gpunoise.noise.bounds import find_truncation
-from gpunoise.noise.elements import ElementNoise
+from gpunoise.noise.elements import ElementNoise, uneven_bands
 from gpunoise.noise.factors import LAGS, colouring, settle_factors
+from gpunoise.noise.impulses import find_impulses
 from gpunoise.noise.levels import regress
 from gpunoise.ops.inlier_weights import Weights
 
 SAMPLE_ELEMENTS = 1 << 21
 SAMPLE_PIXELS = 1 << 15
 MAX_ROUNDS = 20
-_SETTLED = 0.02
+_SETTLED, _IMPATIENCE = 0.012, 1.2
+"""A step, in noise deviations, that ends the rounds. Real scenes never quite settle, so it grows."""
 _PAIRS = 400
 _LEAST_PIXEL_CORRELATION = 0.06
 
@@ -79,21 +81,32 @@ class Learner:
             moved = self._destripe(model)
             sums = self._weigh(model)
             freedom = self.pixels / max(self.pixels - 1 - model.rank, 1)
-            noise = noise.with_outliers(sums, self.pixels)
-            noise = noise.with_curve(sums, freedom / model.exposure, least, opening.most_variance)
-            noise = self._with_given(noise)
             if done == 0 and self.complete:
                 noise = self._with_truncation(noise, model)
+            if done == (0 if self.complete else 1) and (
+                sorted_out := self._with_impulses(model, noise, sums)
+            ):
+                model, sums = sorted_out
+                noise, moved = model.noise, 1.0
+            noise = noise.with_outliers(sums, self.pixels)
+            # The more a band's fit rests on the band itself, the less its residuals can tell.
+            floor = factors.levels**2 * noise.information * np.clip(2 * model.leverage, 0.2, 1)
+            least = np.maximum(least, floor)
+            noise = noise.with_curve(sums, freedom / model.exposure, least, opening.most_variance)
+            noise = self._with_given(noise)
             if noise.depends_on_signal:
                 self._emphasise(model)
 
             deviation = np.sqrt(noise.variance)
-            state = np.stack([mean, np.linalg.norm(loadings, axis=1), deviation])
+            state = np.stack([mean, np.sqrt(np.maximum(variance, 0)), deviation])
             if before is None:
                 settled = self.complete and noise.is_plain and not moved
             else:
                 steps = np.abs(state - before).max(axis=0) / deviation
-                settled = max(np.quantile(steps, 0.9), steps.max() / 5, moved) < _SETTLED
+                settled = (
+                    max(np.quantile(steps, 0.9), steps.max() / 5, moved)
+                    < _SETTLED * _IMPATIENCE**done
+                )
             if settled:
                 break
             before = state
@@ -141,7 +154,9 @@ class Learner:
     def _weigh_chunk(self, model: PixelModel, shift: Array | None, index: int) -> Weights | None:
         chunk, old = self.chunks[index], self.weights[index]
         data, shift = self.data[chunk], None if shift is None else shift[chunk]
-        fit: Fit
+        if model.is_linear:
+            self.values[chunk] = model.gaussianise(data, shift, 2)
+            return model.weigh(data, shift, model.linear_fit(self.values[chunk]))
         if old is not None:
             fit = model.fit(old.weight, old.target)
         elif self.complete and model.noise.share.max() < 0.01:
@@ -151,6 +166,35 @@ class Learner:
         weights = model.weigh(data, shift, fit)
         self.values[chunk] = weights.gaussianised
         return weights._replace(gaussianised=None)
+
+    def _with_impulses(
+        self, model: PixelModel, noise: ElementNoise, sums: HostArray
+    ) -> tuple[PixelModel, HostArray] | None:
+        """If any bands have dense impulses: `model` set right for them, and its new sums."""
+        scene, xp = self.scene, self.xp
+        suspects = np.flatnonzero(uneven_bands(sums) & np.isinf(noise.bounds.limits).all(axis=0))
+        if not len(suspects) or self.pixels < 500 or model.rank > scene.bands // 3:
+            return None
+        chosen, own = xp.asarray(suspects), scene.send(model.leverage[suspects])
+        fitted = model.project(self.values) @ scene.send(
+            (model.basis * model.shrinkage)[suspects].T
+        )
+        fitted -= own * (self.values.take(chosen, axis=1) - scene.send(model.mean[suspects]))
+        found = find_impulses(self.data.take(chosen, axis=1), fitted)
+        if not len(found.bands):
+            return None
+        bands, mean = suspects[found.bands], model.mean.copy()
+        loadings = model.basis * np.sqrt(model.strengths)
+        loadings[bands] *= (found.gain * (1 - model.leverage[bands]))[:, None]
+        mean[bands] = found.offset
+        noise = noise.with_impulses(bands, found.share, found.box, found.variance)
+        self.weights = [None] * len(self.chunks)
+        # The first weighing tells how much information is left, which the second needs.
+        sums = self._weigh(PixelModel(scene, mean, loadings, noise, model.root))
+        model = PixelModel(
+            scene, mean, loadings, noise.with_outliers(sums, self.pixels), model.root
+        )
+        return model, self._weigh(model)
 
     def _emphasise(self, model: PixelModel) -> None:
         self.emphasis = self.xp.concatenate(

@@ -15,7 +15,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.denoisers import Progress
 from gpunoise.ops.aggregation import Sums, aggregate, reference_grid
 from gpunoise.ops.block_matching import make_guide
-from gpunoise.ops.group_filter import GroupFilter, PatchNoise
+from gpunoise.ops.group_filter import MAX_MEMBERS, GroupFilter, PatchNoise
 
 BATCH = 14
 """The most channels that are filtered together. More are split, and share their groups."""
@@ -33,16 +33,21 @@ class Pass:
     step: int
     members: int
     strength: float = 1.0
+    weighted: bool = False
 
 
 _PASSES = {
-    1: (Pass(8, 4, 48), Pass(9, 4, 64, 0.6)),
+    1: (Pass(8, 4, 48, 1.0, True), Pass(9, 4, 64, 0.6, True)),
     2: (Pass(5, 4, 64), Pass(7, 4, 64, 0.6)),
     3: (Pass(4, 3, 96), Pass(6, 4, 64, 0.7)),
-    5: (Pass(3, 3, 96), Pass(4, 3, 48, 1.0)),
+    5: (Pass(3, 3, 96), Pass(5, 4, 64, 0.8)),
+    8: (Pass(2, 2, 96), Pass(4, 4, 48, 1.1)),
     BATCH: (Pass(2, 2, 96), Pass(3, 3, 48, 1.25)),
 }
 """By the most channels that they serve."""
+_FAINT_PASSES = Pass(9, 4, 64, 1.0, True), Pass(11, 4, 96, 0.5, True)
+_FAINT = 3.0
+"""A grey picture with less than this many times the noise's variance needs larger patches."""
 
 
 class ChannelNoise(NamedTuple):
@@ -66,8 +71,8 @@ class NonLocalFilter:
     """(rows, cols): False where a pixel is interpolated, and so a poor match for others."""
     wanted: HostArray | None
     """Where a result is needed, if not everywhere."""
-    dense: bool
-    """Whether to take references more closely, at two to four times the cost."""
+    thorough: bool
+    """Whether references lie closer, and the pilot is averaged over two sizes of patch."""
     progress: Progress
 
     def shrink(self, noisy: Array, noise: list[ChannelNoise] | None) -> Array:
@@ -79,12 +84,24 @@ class NonLocalFilter:
         return self._filter(noisy, pilot, noise)
 
     def _filter(self, noisy: Array, pilot: Array | None, noise: list[ChannelNoise] | None) -> Array:
+        channels = min(noisy.shape[2], BATCH)
+        plan = _PASSES[min(most for most in _PASSES if most >= channels)]
+        if channels == 1 and float(noisy[::3, ::3].var()) < _FAINT:
+            plan = _FAINT_PASSES
+        chosen = plan[pilot is not None]
+        if not self.thorough:
+            return self._pass(chosen, noisy, pilot, noise)
+        denoised = self._pass(replace(chosen, step=(chosen.step + 1) // 2), noisy, pilot, noise)
+        if channels > 1 and pilot is None:
+            larger = replace(chosen, patch=chosen.patch + 1, members=MAX_MEMBERS)
+            denoised = (denoised + self._pass(larger, noisy, pilot, noise)) / 2
+        return denoised
+
+    def _pass(
+        self, chosen: Pass, noisy: Array, pilot: Array | None, noise: list[ChannelNoise] | None
+    ) -> Array:
         xp, (rows, cols, channels) = namespace(noisy), noisy.shape
         parts = batches(channels)
-        plan = _PASSES[min(most for most in _PASSES if most >= min(channels, BATCH))]
-        chosen = plan[pilot is not None]
-        if self.dense:
-            chosen = replace(chosen, step=(chosen.step + 1) // 2, members=chosen.members * 4 // 3)
         patch = max(1, min(chosen.patch, rows // 2, cols // 2))
         matched = noisy[:, :, :_GUIDE_CHANNELS]
         if pilot is not None:
@@ -96,7 +113,7 @@ class NonLocalFilter:
             handicap = xp.asarray(~self.present * np.float32(3 * matched.shape[2]))
         guide = make_guide(matched, patch, handicap)
         members = min(chosen.members, guide.candidates)
-        taper = np.kaiser(patch, 0 if pilot is None else 2)
+        taper = np.kaiser(patch, 2)
         shift = 0 if pilot is None else chosen.step // 2
         references = reference_grid(rows, cols, patch, chosen.step, shift, self.wanted)
 
@@ -104,14 +121,14 @@ class NonLocalFilter:
         for index, part in enumerate(parts):
             own = xp.ascontiguousarray(noisy[:, :, part], np.float32)
             coloured = self._patch_noise(own, None if noise is None else noise[index], patch)
+            guess, strength, steps = own, chosen.strength, _SHRINKER_STEPS[: 3 * (pilot is None)]
             if pilot is None:
-                edge = (1 + patch * np.sqrt(own.shape[2] / members)) ** 2
-                strength = chosen.strength * _SHRINKER_STRENGTH * edge
-                filters.append(GroupFilter(own, own, coloured, taper, strength, _SHRINKER_STEPS))
+                strength *= _SHRINKER_STRENGTH * (1 + patch * np.sqrt(own.shape[2] / members)) ** 2
             else:
-                filters.append(
-                    GroupFilter(own, pilot[:, :, part], coloured, taper, chosen.strength)
-                )
+                guess = pilot[:, :, part]
+            filters.append(
+                GroupFilter(own, guess, coloured, taper, strength, steps, chosen.weighted)
+            )
 
         def add_groups(groups: Array, sums: list[Sums]) -> None:
             for each, its_sums in zip(filters, sums, strict=True):

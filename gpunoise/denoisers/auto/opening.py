@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, to_host
-from gpunoise.denoisers.auto.scene import Faults, Scene
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.denoisers import Progress
+from gpunoise.denoisers.auto.scene import Faults, Scene
 from gpunoise.noise.bounds import Bounds, find_clipping
 from gpunoise.noise.dead_lines import find_dead_lines
 from gpunoise.noise.elements import LEAST_SHARE, ElementNoise
@@ -108,6 +108,10 @@ def open_scene(found: Survey, given: NoiseModel | None, progress: Progress) -> O
     beside = found.read(neighbours[0])
     beside = xp.where(xp.isnan(beside), xp.asarray(units.offset.astype(beside.dtype)), beside)
     bounds = find_clipping(found.extremes, alive, beside, units.scale)
+    if bounds.any and not shares_spectra:
+        bounds = _without_salt_and_pepper(
+            bounds, found.extremes, alive, [without_faults(at) for at in neighbours]
+        )
     if given is not None:
         bounds = _with_given_bounds(bounds, given, found)
     stuck = find_stuck_values(alive, bounds.clipped_at)
@@ -139,6 +143,24 @@ def open_scene(found: Survey, given: NoiseModel | None, progress: Progress) -> O
     ceiling = first.ceiling / units.scale if own_picture.mean() <= 0.5 else np.inf * spread
     least = (NOISE_FLOOR * spread) ** 2
     return Opening(scene, bounds, noise, least, ceiling**2, stuck_share, given, shares_spectra)
+
+
+def _without_salt_and_pepper(
+    bounds: Bounds, extremes: HostArray, sample: Array, neighbours: list[Array]
+) -> Bounds:
+    """Clipping strikes dark or bright areas. In a picture that has those, it is not scattered."""
+    xp = namespace(sample)
+    low, high = xp.asarray(extremes.astype(sample.dtype))
+    pairs = xp.stack([sample, neighbours[0]]).astype(np.float64)
+    inside = ((pairs > low) & (pairs < high)).all(axis=0)
+    pairs = xp.where(inside, pairs, 0)
+    pairs -= pairs.sum(axis=1, keepdims=True) / xp.maximum(inside.sum(axis=0), 1)
+    pairs *= inside
+    smooth = to_host((pairs[0] * pairs[1]).sum(axis=0) > 0.6 * (pairs[0] ** 2).sum(axis=0))
+    # Thinner impulses are told from clipped values one by one, against their neighbours.
+    dense = to_host(xp.stack([sample == low, sample == high]).mean(axis=1)) > 0.1
+    impulses = dense & smooth & are_scattered(bounds.clipped_at, sample, neighbours)
+    return replace(bounds, clipped_at=np.where(impulses, bounds.truncated_at, bounds.clipped_at))
 
 
 def _with_given_bounds(own: Bounds, given: NoiseModel, found: Survey) -> Bounds:

@@ -20,6 +20,7 @@ _WHOLE = np.s_[:, :]
 _SAME_NOISE = 0.15
 """If all but one principal picture have less than this share of the noise, the bands are copies."""
 _DOUBT_AT_EDGES = 0.1
+_MOST_CLIPPED = 0.15
 
 
 class PictureDenoiser:
@@ -32,13 +33,20 @@ class PictureDenoiser:
         self.data = scene.read(_WHOLE)
         self.known = ~xp.isnan(self.data)
         self.complete = bool(self.known.all())
-        self.values, self.usable = self.data, self.known
+        self.values, self.usable, self.gaps = self.data, self.known, np.zeros(scene.bands)
         if not self.complete:
             self.values = inpaint(self.data, self.known)
             # Interpolation keeps the noise of small gaps, but a hole has none.
             near = neighbour_sums(self.known.astype(np.float32)) > 0
             self.usable = self.known | (neighbour_sums((~near).astype(np.float32)) == 0)
+            counts = [part.sum(axis=(0, 1)) for part in (self.known, self.usable)]
+            known, usable = to_host(xp.stack(counts))
+            self.gaps = 1 - known / np.maximum(usable, 1)
+        # An interpolated value lacks its own noise, and cancels fine detail in its neighbours'.
+        self._damping = np.maximum(1 - self.gaps, 0.3) ** 0.85
         noise = self._without_impulses(opening.noise)
+        if noise.bounds.any:
+            self._avoid_clipped_areas(noise)
         levels = self._levels(noise)
         for axis in (0, 1):
             if (offsets := in_pictures.find_stripes(self.values, levels, axis)) is not None:
@@ -72,10 +80,12 @@ class PictureDenoiser:
                 self.xp.asarray(scene.found.extremes.astype(scene.found.cube.dtype))
             )
         )
-        share, rough = in_pictures.find_impulses(self.values, extremes)
-        self.has_impulses = share > 0
-        share = np.maximum(share, LEAST_SHARE)
-        noise = replace(noise, share=share, share_at_clip=share)
+        shares, rough = in_pictures.find_impulses(self.values, extremes)
+        self._in_box, self.has_impulses = shares[0] > 0, shares.any(axis=0)
+        share, at_ends = np.maximum(shares, LEAST_SHARE)
+        clipped_at = np.where(shares[1] > 0, extremes, noise.bounds.clipped_at)
+        bounds = replace(noise.bounds, clipped_at=clipped_at)
+        noise = replace(noise, share=share, share_at_clip=at_ends, bounds=bounds)
         if not self.has_impulses.any():
             return noise
         rough = np.maximum(rough, np.sqrt(self.opening.least_variance))
@@ -86,37 +96,44 @@ class PictureDenoiser:
             rough = self._levels(noise)
         return noise
 
+    def _avoid_clipped_areas(self, noise: ElementNoise) -> None:
+        """Where many values are clipped, so is the noise."""
+        low, high = self.scene.send(noise.bounds.clipped_at)
+        share = ((self.values <= low) | (self.values >= high)).astype(np.float32)
+        for _ in range(3):
+            share = (share + neighbour_sums(share)) / 9
+        self.usable = self.usable & (share < _MOST_CLIPPED)
+
     def _mend(self, noise: ElementNoise, signal: Array, doubt: Array) -> ElementNoise:
         """Put the expected plain values into `values`. Returns `noise` with better shares."""
         parameters = noise.parameters(impute=True)
         # Where impulses were not found, what stands out belongs to the picture.
-        odds = {
-            name: np.where(self.has_impulses, getattr(parameters, name), 1e-30)
-            for name in ("odds_in_box", "odds_outside", "odds_at_clip")
-        }
-        table = band_table(self.xp, self.scene.dtype, parameters._replace(**odds))
-        shift = self.scene.shift(_WHOLE)
-        weights = inlier_weights(self.data, signal, doubt, table, None, shift)
-        spared = self.xp.asarray(~self.has_impulses) & self.known & (weights.weight == 0)
-        self.values = self.xp.where(spared, self.values, weights.gaussianised)
-        updated = noise.with_outliers(to_host(weights.sums), 1)
-        shares = (
-            np.where(self.has_impulses, part, LEAST_SHARE)
-            for part in (updated.share, updated.share_at_clip)
+        parameters = parameters._replace(
+            odds_in_box=np.where(self._in_box, parameters.odds_in_box, 1e-30),
+            odds_outside=np.where(self._in_box, parameters.odds_outside, 1e-30),
+            odds_at_clip=np.where(self.has_impulses, parameters.odds_at_clip, 1e-30),
         )
-        return replace(noise, share=next(shares), share_at_clip=next(shares))
+        scene, xp = self.scene, self.xp
+        table = band_table(xp, scene.dtype, parameters)
+        weights = inlier_weights(self.data, signal, doubt, table, None, scene.shift(_WHOLE))
+        low, high = scene.send(noise.bounds.clipped_at)
+        doubtful = xp.asarray(self._in_box) | ~((self.data > low) & (self.data < high))
+        spared = ~doubtful | (xp.asarray(~self.has_impulses) & self.known & (weights.weight == 0))
+        self.values = xp.where(spared, self.values, weights.gaussianised)
+        updated = noise.with_outliers(to_host(weights.sums), 1)
+        return replace(
+            noise,
+            share=np.where(self._in_box, updated.share, LEAST_SHARE),
+            share_at_clip=np.where(self.has_impulses, updated.share_at_clip, LEAST_SHARE),
+        )
 
     def _levels(self, noise: ElementNoise) -> HostArray:
         """Each band's level by its own picture. Mended values have none, and are allowed for."""
-        levels = in_pictures.picture_levels(self.values, None if self.complete else self.usable)
-        genuine = 1 - noise.share - noise.share_at_clip
-        if not self.complete:
+        levels = in_pictures.picture_levels(self.values, self.usable)
+        if np.isnan(levels).any():
             levels = np.where(np.isnan(levels), in_pictures.picture_levels(self.values), levels)
-            counts = to_host(
-                self.xp.stack([part.sum(axis=(0, 1)) for part in (self.known, self.usable)])
-            )
-            genuine = genuine * counts[0] / np.maximum(counts[1], 1)
-        levels = levels / np.sqrt(np.maximum(genuine, 0.1))
+        levels = levels / np.sqrt(np.maximum(1 - noise.share - noise.share_at_clip, 0.1))
+        levels = levels / self._damping
         # A picture too small to judge has the level that the other bands gave it, if any.
         return np.maximum(np.nan_to_num(levels, nan=1.0), np.sqrt(self.opening.least_variance))
 
@@ -136,6 +153,7 @@ class PictureDenoiser:
         values, usable = (in_pictures.excerpt(part, 1 << 18) for part in (self.values, self.usable))
         principal = values @ self.scene.send(axes / levels[:, None])
         relative = in_pictures.picture_levels(principal, usable.all(axis=2, keepdims=True))
+        relative /= self._damping.mean()
         if np.isnan(relative).any():
             return levels, lags
         if relative[1:].max() < _SAME_NOISE * relative[0] and relative[0] > 1:
@@ -174,7 +192,7 @@ class PictureDenoiser:
 
         mending = self.has_impulses.any() or noise.bounds.any or not self.complete
         # Mended values improve with each pass that they take part in.
-        damaged = self.has_impulses.any() or bool((self.usable & ~self.known).mean() > 0.01)
+        damaged = self.has_impulses.any() or self.gaps.mean() > 0.01
         signal, noisy = self.values, times(self.values - mean, to_coefficients)
         for _ in range(1 + damaged * {"low": 0, "normal": 1, "high": 3}[effort]):
             denoised = spatial.shrink(noisy, channel_noise(signal))

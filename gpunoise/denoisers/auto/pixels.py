@@ -6,12 +6,14 @@ import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.denoisers.auto.scene import Scene
-from gpunoise.noise.elements import ElementNoise
+from gpunoise.noise.elements import MARGIN, ElementNoise
 from gpunoise.ops.inlier_weights import Weights, band_table, inlier_weights
 from gpunoise.ops.row_posteriors import RowPosteriors, row_posteriors
 
 _WEAK_PRIOR = 0.01
 _FAR_OUT = 5.0
+_MOST_EXACT_RANK = 24
+"""Above it, a posterior for every pixel is costly, and gains little on noise so faint."""
 _EMPHASIS_FLOOR = 0.5
 
 
@@ -45,9 +47,12 @@ class PixelModel:
         directions, deviations, _ = np.linalg.svd(loadings * scale, full_matrices=False)
         self.basis, self.strengths = directions / scale, np.maximum(deviations**2, 1e-3)
         self.rank = len(deviations)
+        mild = self.rank > _MOST_EXACT_RANK and noise.information.mean() > 0.9
+        self.is_linear = noise.is_plain or mild
+        """Whether only odd pixels get weights of their own."""
         self.projector = self.basis * precisions[:, None]
         """(bands, rank): takes a centred spectrum to its coefficients."""
-        shrinkage = self.strengths / (1 + self.strengths)
+        self.shrinkage = shrinkage = self.strengths / (1 + self.strengths)
         self.leverage = directions**2 @ shrinkage
         self.exposure = np.ones(len(mean))
         """How much of the noise's variance a prediction from other bands leaves."""
@@ -96,8 +101,11 @@ class PixelModel:
 
     def linear_fit(self, values: Array) -> Fit:
         """The fit to complete spectra, with one weight for each band."""
-        weight, variance = self._nominal
-        signal = self.project(values) @ self._shrunk_basis + self._mean
+        (weight, variance), coefficients = self._nominal, self.project(values)
+        if self.noise.depends_on_signal:
+            relative = self.relative_variance(coefficients)[:, None]
+            weight, variance = weight / relative, variance * relative
+        signal = coefficients @ self._shrunk_basis + self._mean
         return Fit(signal, variance, (weight, weight * values))
 
     def first_fit(self, data: Array, shift: Array | None) -> Fit:
@@ -127,32 +135,36 @@ class PixelModel:
             return weights
         return self.weigh(data, shift, self.fit(weights.weight, weights.target), rounds - 1)
 
+    def relative_variance(self, coefficients: Array) -> Array:
+        """(pixels,): the mean over bands of a pixel's noise variance over the scene's."""
+        linear, quadratic = self._relative_variance
+        varying = ((coefficients @ quadratic + linear[:-1]) * coefficients).sum(axis=1)
+        return self.xp.maximum(varying + linear[-1], 0) + MARGIN
+
     def emphasis(self, values: Array) -> Array:
         """(pixels,): weights under which bright, noisy pixels do not drown the others."""
-        coefficients = self.project(values)
-        linear, quadratic = self._relative_variance
-        relative = ((coefficients @ quadratic + linear[:-1]) * coefficients).sum(axis=1) + linear[
-            -1
-        ]
-        return 1 / (self.xp.maximum(relative, 0) + _EMPHASIS_FLOOR)
+        return 1 / (self.relative_variance(self.project(values)) + _EMPHASIS_FLOOR)
 
     def gaussianise(self, data: Array, shift: Array | None, rounds: int) -> Array:
         """(pixels, bands) `data` as if it had plain noise only. Empty pixels are the mean."""
         xp = self.xp
-        if not self.noise.is_plain:
+        if not self.is_linear:
             return self.weigh(data, shift, self.first_fit(data, shift), rounds).gaussianised
         values = _less(data, shift)
-        misfit = self.signal(self.project(values))
+        misfit = self.signal(coefficients := self.project(values))
         misfit -= values
+        if self.noise.depends_on_signal:
+            misfit /= xp.sqrt(self.relative_variance(coefficients))[:, None]
         odd = xp.flatnonzero(~(xp.abs(misfit, out=misfit) < self._far_out).all(axis=1))
         if len(odd):
             data, shift = data[odd], None if shift is None else shift[odd]
+            values = values.copy()
             values[odd] = self._mean
             some = xp.flatnonzero(~xp.isnan(data).all(axis=1))
             if len(some):
                 data, shift = data[some], None if shift is None else shift[some]
                 fit = self.first_fit(data, shift)
-                values[odd[some]] = self.weigh(data, shift, fit, 3).gaussianised
+                values[odd[some]] = self.weigh(data, shift, fit, rounds).gaussianised
         return values
 
 

@@ -48,9 +48,7 @@ class SpectralDenoiser:
             values = model.gaussianise(data, shift, model.noise.rounds)
             self.values[window] = values.reshape(-1, scene.cols, scene.bands)
 
-        scene.over_strips(
-            "Weighing", gaussianise_strip, 0 if model.noise.is_plain else model.packed
-        )
+        scene.over_strips("Weighing", gaussianise_strip, 0 if model.is_linear else model.packed)
         remove_stripes(model, self.values, on_host := to_host(present))
         return on_host
 
@@ -72,7 +70,7 @@ class SpectralDenoiser:
             noisy = inpaint(noisy, ~absent)
         denoised = spatial.shrink(noisy, covariances)
         if effort != "low":
-            if noise.depends_on_signal or noise.bounds.any:
+            if not model.is_linear and (noise.depends_on_signal or noise.bounds.any):
                 del noisy, covariances
                 noisy, covariances = self._coefficients(ratio, denoised)
             if absent is not None:
@@ -91,17 +89,20 @@ class SpectralDenoiser:
         shape, parts = (scene.rows, scene.cols), batches(model.rank)
         coefficients = xp.empty((*shape, model.rank), scene.dtype)
         usual = model.coefficient_noise(ratio)
-        if model.noise.is_plain:
+        if model.is_linear:
 
             def project_strip(window: Window) -> None:
                 values = self.values[window].reshape(-1, scene.bands)
                 coefficients[window] = model.project(values).reshape(-1, scene.cols, model.rank)
 
             scene.over_strips("Projecting", project_strip)
-            if np.allclose(usual, np.eye(model.rank), atol=1e-3):
+            amounts = xp.ones((*shape, 1), np.float32)
+            if model.noise.depends_on_signal:
+                relative = model.relative_variance(coefficients.reshape(-1, model.rank))
+                amounts[:, :, 0] = relative.reshape(shape)
+            elif np.allclose(usual, np.eye(model.rank), atol=1e-3):
                 return coefficients, None
-            ones = xp.ones((*shape, 1), np.float32)
-            return coefficients, [ChannelNoise(ones, usual[None, part, part]) for part in parts]
+            return coefficients, [ChannelNoise(amounts, usual[None, part, part]) for part in parts]
 
         # The faint batches keep only their variances, so that memory stays below the cube's.
         entries = [np.tril_indices(parts[0].stop)]

@@ -173,10 +173,11 @@ class Subspace:
 
         sums = to_host(scene.over_strips("Refining the spectra", add_strip))
         energies, axes = np.linalg.eigh(sums[scene.bands :])
-        energies = np.maximum(energies, 0) + _LEFT_OVER * float(self._present.sum())
+        left_over = _LEFT_OVER * float(self._present.sum())
+        energies = np.maximum(energies, 0) + left_over
         change = sums[: scene.bands] @ axes / energies
         change -= model.basis @ (model.projector.T @ change)
         spectra = self._smoother.smooth_spectra(
             model.basis @ axes + change, 1 / energies / self._gain
         )
-        return spectra * (1 - _LEFT_OVER * float(self._present.sum()) / energies) @ axes.T
+        return spectra * (1 - left_over / energies) @ axes.T

@@ -16,8 +16,8 @@ from gpunoise.denoisers.tucker.settings import Settings
 from gpunoise.denoisers.tucker.spectral import SpectralModel, Start, fit_pixels
 from gpunoise.noise.bounds import Bounds
 from gpunoise.noise.levels import (
-    FLOAT32_RANGE,
     FEW_BANDS,
+    FLOAT32_RANGE,
     NOISE_FLOOR,
     BandUnits,
     first_levels,
