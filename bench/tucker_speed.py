@@ -21,7 +21,7 @@ MEASURE_PEAK = """
 import json, sys, time, numpy, gpunoise
 cube = numpy.load(sys.argv[1])
 started = time.perf_counter()
-gpunoise.denoise(cube)
+gpunoise.denoise(cube, sys.argv[2])
 seconds = time.perf_counter() - started
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(json.dumps([seconds, int(peak.split()[1]) * 1024 / cube.nbytes]))

@@ -1,10 +1,12 @@
 import shutil
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+import gpunoise as gn
 from gpunoise.backend import cuda
 
 settings.register_profile(
@@ -53,3 +55,9 @@ def xp(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(2024)
+
+
+@pytest.fixture(params=["auto", "bgmm-tucker"])
+def denoise(request):
+    """`gn.denoise` with each kind of method in turn."""
+    return partial(gn.denoise, method=request.param)

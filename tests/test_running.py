@@ -25,22 +25,22 @@ def noisy(rng):
 
 
 @pytest.mark.parametrize(("count", "chunk"), [("1", 1 << 17), ("5", 1 << 13)])
-def test_threads_and_chunks_do_not_change_the_result(noisy, monkeypatch, count, chunk):
+def test_threads_and_chunks_do_not_change_the_result(denoise, noisy, monkeypatch, count, chunk):
     monkeypatch.setattr(scene, "LEARNING_ELEMENTS", noisy.size // 2)
-    expected = gn.denoise(noisy)
+    expected = denoise(noisy)
     monkeypatch.setenv("GPUNOISE_THREADS", count)
     monkeypatch.setattr(memory, "CPU_CHUNK_ELEMENTS", chunk)
-    np.testing.assert_allclose(gn.denoise(noisy), expected, atol=1e-4)
+    np.testing.assert_allclose(denoise(noisy), expected, atol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_calls_from_threads_and_forked_workers(noisy):
-    expected = gn.denoise(noisy)
+def test_calls_from_threads_and_forked_workers(denoise, noisy):
+    expected = denoise(noisy)
     with ThreadPoolExecutor(3) as pool:
-        results = list(pool.map(gn.denoise, [noisy] * 3))
+        results = list(pool.map(denoise, [noisy] * 3))
     if sys.platform == "linux":
         with multiprocessing.get_context("fork").Pool(1) as pool:
-            results.append(pool.apply_async(gn.denoise, [noisy]).get(timeout=120))
+            results.append(pool.apply_async(denoise, [noisy]).get(timeout=120))
     for result in results:
         np.testing.assert_allclose(result, expected, atol=1e-5)
 
@@ -51,7 +51,7 @@ def test_no_trip_to_the_host_for_each_chunk(emulated, noisy, monkeypatch):
     for chunk in (1 << 20, 1 << 20, 1 << 14):  # the first run fills the caches of indices
         monkeypatch.setattr(memory, "GPU_CHUNK_ELEMENTS", chunk)
         traffic.clear()
-        gn.denoise(emulated.asarray(noisy))
+        gn.denoise(emulated.asarray(noisy), method="bgmm-tucker")
         counts.append(dict(traffic))
     assert counts[2]["waits"] == counts[1]["waits"] > 0
     assert counts[2]["uploads"] <= counts[1]["uploads"] + 8
@@ -60,7 +60,7 @@ def test_no_trip_to_the_host_for_each_chunk(emulated, noisy, monkeypatch):
 @pytest.mark.parametrize("settings", [{}, {"ranks": (30, 30, 10)}])
 def test_the_memory_estimate_covers_the_peak(rng, monkeypatch, settings):
     noisy, estimates = noisy_landscape(rng, (150, 140, 60))[1], []
-    gn.denoise(noisy, **settings)
+    gn.denoise(noisy, "bgmm-tucker", **settings)
 
     def record(xp, needed, remedy):
         estimates.append(needed)
@@ -68,7 +68,7 @@ def test_the_memory_estimate_covers_the_peak(rng, monkeypatch, settings):
 
     monkeypatch.setattr(fit_module, "require_memory", record)
     try:
-        gn.denoise(noisy, **settings)
+        gn.denoise(noisy, "bgmm-tucker", **settings)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -84,7 +84,7 @@ def test_progress_is_reported_and_can_stop_the_fit(noisy):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        gn.denoise(noisy, progress=interrupt)
+        gn.denoise(noisy, progress=interrupt, method="bgmm-tucker")
     assert seen == ["Reading", "Measuring the noise", "Fitting", "Fitting"]
 
 

@@ -81,7 +81,7 @@ def test_dead_lines_are_repaired_and_not_taken_for_clipping(xp, rng):
 def test_a_flat_area_in_every_band_is_not_stuck(rng):
     clean, noisy = noisy_landscape(rng, SHAPE)
     clean[:12] = noisy[:12] = 0
-    denoised = gn.denoise(noisy)
+    denoised = gn.denoise(noisy, "bgmm-tucker")
     assert np.abs(denoised[:12]).max() < 0.05
     assert psnr(clean[12:], denoised[12:]) > 33
 
@@ -90,7 +90,10 @@ def test_a_flat_area_in_every_band_is_not_stuck(rng):
 def test_outliers_of_random_value_cost_little(xp, rng, share, size):
     clean, noisy = noisy_landscape(rng, SHAPE)
     spoilt = np.where(rng.random(SHAPE) < share, rng.uniform(0, size, SHAPE), noisy)
-    assert psnr(clean, gn.denoise(xp.asarray(spoilt))) > psnr(clean, gn.denoise(noisy)) - 1.5
+    assert (
+        psnr(clean, gn.denoise(xp.asarray(spoilt), "bgmm-tucker"))
+        > psnr(clean, gn.denoise(noisy, "bgmm-tucker")) - 1.5
+    )
 
 
 @pytest.mark.parametrize("bands", [1, 3])

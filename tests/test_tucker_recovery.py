@@ -96,9 +96,11 @@ def test_the_tucker_form_is_tensorly_s_and_close(xp, rng):
 
 def test_streamed_tiles_are_as_clean_as_learnt_ones(xp, rng, monkeypatch):
     clean, noisy = noisy_landscape(rng, (90, 85, 20))
-    whole = gn.denoise(xp.asarray(noisy))
+    whole = gn.denoise(xp.asarray(noisy), "bgmm-tucker")
     monkeypatch.setattr(scene, "LEARNING_ELEMENTS", noisy.size // 3)
     stages = set()
-    streamed = gn.denoise(xp.asarray(noisy), progress=lambda stage, *_: stages.add(stage))
+    streamed = gn.denoise(
+        xp.asarray(noisy), "bgmm-tucker", progress=lambda stage, *_: stages.add(stage)
+    )
     assert "Denoising" in stages
     assert psnr(clean, streamed) == pytest.approx(psnr(clean, whole), abs=0.15)

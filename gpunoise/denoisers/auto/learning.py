@@ -15,7 +15,7 @@ from gpunoise.backend.threads import map_chunks
 from gpunoise.denoisers.auto.destriping import remove_stripes
 from gpunoise.denoisers.auto.opening import FittedNoise, Opening
 from gpunoise.denoisers.auto.pixels import PixelModel
-from gpunoise.denoisers.auto.scene import Scene
+from gpunoise.denoisers.auto.scene import Scene, Window
 from gpunoise.denoisers.auto.subspace import MAX_RANK, Moments
 from gpunoise.noise.bounds import find_truncation
 from gpunoise.noise.elements import ElementNoise, uneven_bands
@@ -39,7 +39,9 @@ class Learner:
         scene, xp = self.scene, self.xp
         self.lines = _grid(scene)
         rows, cols = self.lines
-        self.window = rows[:, None], cols[None, :]
+        self.window: Window = rows[:, None], cols[None, :]
+        if len(rows) * len(cols) == scene.rows * scene.cols:
+            self.window = np.s_[:, :]
         data = scene.read(self.window)
         self.shape, self.data = data.shape, data.reshape(-1, scene.bands)
         absent = xp.isnan(self.data)
@@ -246,7 +248,8 @@ def _grid(scene: Scene) -> tuple[Array, Array]:
     """Evenly spaced rows and columns that cross enough pixels with data."""
     occupied = scene.found.occupied
     wanted = max(min(SAMPLE_ELEMENTS // scene.bands, SAMPLE_PIXELS), 24 * scene.bands)
-    share = min(1.0, wanted / int(occupied.sum()))
+    share = wanted / int(occupied.sum())
+    share = 1.0 if share > 0.7 else share
     rows, cols = np.flatnonzero(occupied.any(axis=1)), np.flatnonzero(occupied.any(axis=0))
     # Stripes need enough of both, however narrow the scene.
     down = int(np.clip(np.sqrt(share * len(rows) * len(cols)), share * len(rows), len(rows)))
