@@ -18,7 +18,7 @@ _POOLED_BANDS = 9
 """Correlations are medians over this many bands, which a narrow absorption cannot move."""
 _LEAST_CORRELATION = 0.06
 _LEAST_EIGENVALUE = 0.01
-_MARGINS = (8, 8, 4, 4, 2, 2, 1.4, 1.4)
+_MARGINS = (8, 4, 2, 2, 1.4)
 """Correlated noise that is taken for white turns into many faint factors, which then hide the
 correlation. So it is first measured beside the strong factors alone."""
 
@@ -164,6 +164,6 @@ def settle_factors(
             margins, annealed = list(_MARGINS), True
         steps = np.abs(np.log(levels / factors.levels))
         moved = max(np.sqrt(np.mean(steps**2)), steps.max() / 8, np.abs(lags - factors.lags).mean())
-        if moved < tolerance / (1 + 2 * lags.any()) and margin == 1 and not margins:
+        if moved < tolerance / (1 + lags.any()) and margin == 1 and not margins:
             break
     return factors

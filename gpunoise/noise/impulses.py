@@ -132,12 +132,14 @@ def _fit(data: _Histograms) -> tuple[HostArray, HostArray, HostArray]:
             for pair in ((trial, best), (new_edges, edges), (new_step, step))
         )
         if done >= _FIRST_CUT:
-            hopeful = likelihood > rival[band] - totals.sum(axis=1)[band] * 0.1 / 2 ** (
+            hopeful = likelihood > rival[band] - totals.sum(axis=1)[band] * 0.05 / 2 ** (
                 done - _FIRST_CUT
             )
             band, best, edges, step, reach, likelihood = (
                 part[hopeful] for part in (band, best, edges, step, reach, likelihood)
             )
+        if not len(band):
+            break
         trial = best + reach[:, None].astype(np.float32) * step
     order = np.argsort(-likelihood)
     order = order[(likelihood > rival[band])[order] & (np.abs(best[order, 3] + 1) < 3)]

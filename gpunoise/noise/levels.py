@@ -138,8 +138,17 @@ def regress(correlation: HostArray, pixels: int) -> tuple[HostArray, HostArray]:
     variance, filters = np.zeros(bands), np.zeros((bands, bands))
     if pixels >= FEW_PIXELS:
         for group in np.array_split(np.arange(bands), -(-bands // (pixels // 3))):
-            energies, directions = np.linalg.eigh(correlation[np.ix_(group, group)])
-            inverse = directions / np.maximum(energies, NOISE_FLOOR**2) @ directions.T
+            inverse = _floored_inverse(correlation[np.ix_(group, group)])
             variance[group] = pixels / (pixels - len(group)) / np.diag(inverse)
             filters[np.ix_(group, group)] = inverse / np.diag(inverse)
     return np.sqrt(variance), filters
+
+
+def _floored_inverse(correlation: HostArray) -> HostArray:
+    """The inverse, once no eigenvalue is below the least noise. Gaps can make some negative."""
+    try:
+        np.linalg.cholesky(correlation - NOISE_FLOOR**2 * np.eye(len(correlation)))
+    except np.linalg.LinAlgError:
+        energies, directions = np.linalg.eigh(correlation)
+        return directions / np.maximum(energies, NOISE_FLOOR**2) @ directions.T
+    return np.linalg.inv(correlation)

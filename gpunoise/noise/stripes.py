@@ -7,12 +7,15 @@ A patch of ground fails the first test, a gradient the second, and a road the th
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import median_filter
 from scipy.special import expit
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 
 PARTS = 4
 LEAST_LINES = 16
+_TREND_LINES = 15
+"""What so many lines side by side have in common belongs to the scene."""
 _SURE = 5.0
 """Standard errors"""
 _LEAST_OFFSET = 0.05
@@ -62,7 +65,9 @@ def weigh_lines(residuals: LineMeans) -> Evidence:
     scatter = scatter / np.maximum(used - 1, 1).astype(scatter.dtype)
     # A bright line is noisy in all its bands. The median of χ²₃ / 3 is 0.79.
     middle = np.sort(scatter, axis=1)[:, scatter.shape[1] // 2, None] / 0.79
-    usual = np.maximum(1 / total, middle if scatter.shape[1] >= LEAST_LINES else 0)
+    usual = np.maximum(
+        1 / total.astype(scatter.dtype), middle if scatter.shape[1] >= LEAST_LINES else 0
+    )
     errors = np.where(scatter > 4 * usual, scatter, usual)
     return Evidence(offsets, np.where((used >= 2) & (total >= 12), errors, np.inf))
 
@@ -84,6 +89,8 @@ def shrink_offsets(evidence: Evidence) -> HostArray:
     A band's lines are clean, or else have Gaussian offsets. EM finds their share and variance.
     """
     offsets, errors = evidence.offsets, np.minimum(evidence.errors, 1e12)
+    trend = np.stack([median_filter(band, _TREND_LINES, mode="mirror") for band in offsets.T], 1)
+    offsets = offsets - trend * (trend**2 > errors)
     squares, known = offsets**2, np.isfinite(evidence.errors)
     chance = 1.0 * (squares > 9 * errors) + 0.01 * known
     for _ in range(6):

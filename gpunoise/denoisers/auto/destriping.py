@@ -7,6 +7,7 @@ from gpunoise.denoisers.auto.pixels import PixelModel
 from gpunoise.noise import stripes
 from gpunoise.noise.stripes import Evidence
 
+_STEPS = 2
 _LEAST_LEFT = 0.3
 """A band of whose noise the projection leaves less than this cannot be judged."""
 
@@ -25,6 +26,7 @@ def remove_stripes(
     # In these units a stripe shows in full in its own band, and leaks into the others.
     into = (model.projector * unit[:, None]).astype(np.float32)
     out_of = (model.basis.T / unit).astype(np.float32)
+    left, unit = left.astype(np.float32), unit.astype(np.float32)
     for axis, old in enumerate(scene.offsets):
         if values.shape[axis] < stripes.LEAST_LINES:
             continue
@@ -35,7 +37,7 @@ def remove_stripes(
         at = slice(None) if lines is None else lines[axis]
         before = np.zeros_like(unexplained) if old is None else to_host(old[at]) / unit
         offsets, evidence = before, Evidence(before + unexplained, errors)
-        for _ in range(3):
+        for _ in range(_STEPS):
             striped = stripes.striped_bands(evidence) & judged
             offsets = np.zeros_like(before)
             if not striped.any():

@@ -20,7 +20,7 @@ from gpunoise.denoisers.auto.subspace import MAX_RANK, Moments
 from gpunoise.noise.bounds import find_truncation
 from gpunoise.noise.elements import ElementNoise, uneven_bands
 from gpunoise.noise.factors import LAGS, colouring, settle_factors
-from gpunoise.noise.impulses import find_impulses
+from gpunoise.noise.impulses import Impulses, find_impulses
 from gpunoise.noise.levels import regress
 from gpunoise.ops.inlier_weights import Weights
 
@@ -30,6 +30,7 @@ MAX_ROUNDS = 20
 _SETTLED, _IMPATIENCE = 0.012, 1.2
 """A step, in noise deviations, that ends the rounds. Real scenes never quite settle, so it grows."""
 _PAIRS = 400
+_PROBES = 12
 _LEAST_PIXEL_CORRELATION = 0.06
 
 
@@ -47,30 +48,37 @@ class Learner:
         absent = xp.isnan(self.data)
         self.present = to_host(~absent.all(axis=1)).reshape(self.shape[:2])
         self.pixels = max(int(self.present.sum()), 1)
-        observed = 1 - absent.astype(scene.dtype)
-        self.observed = to_host(xp.ones(len(observed), scene.dtype) @ observed) / self.pixels
+        ones, self.values = xp.ones(len(absent), scene.dtype), self.data.copy()
+        gaps = to_host(absent.sum(axis=0)) if bool(absent.any()) else np.zeros(scene.bands)
+        self.observed = (len(absent) - gaps) / self.pixels
         self.complete = bool(self.observed.min() == 1)
-        values = xp.where(absent, 0, self.data)
-        sums = to_host(xp.ones(len(values), scene.dtype) @ values)
-        self.centre = sums / np.maximum(self.observed * self.pixels, 1)
-        """What `values` holds for an empty pixel."""
-        self.values = xp.where(absent, scene.send(self.centre), self.data)
+        xp.copyto(self.values, 0, where=absent)
+        self.centre = to_host(ones @ self.values) / np.maximum(len(absent) - gaps, 1)
+        xp.copyto(self.values, scene.send(self.centre), where=absent)
         step = 2 * chunk_elements(xp) // scene.bands
         self.chunks = [slice(start, start + step) for start in range(0, len(self.data), step)]
         self.weights: list[Weights | None] = [None] * len(self.chunks)
         self.emphasis: Array | None = None
 
-    def learn(self) -> tuple[PixelModel, FittedNoise]:
+    def learn(self) -> tuple[PixelModel, FittedNoise, HostArray]:
+        """A first subspace, the noise, and the noise levels of gaussianised values."""
         opening, scene = self.opening, self.scene
         noise = replace(opening.noise, information=np.maximum(self.observed, 0.02))
         lags, before = np.zeros((LAGS, scene.bands)), None
+        lower: HostArray | float = 1.0
         for done in range(MAX_ROUNDS):
             scene.progress("Measuring the noise", done, MAX_ROUNDS)
             mean, variance, covariance = self._moments()
             pixels = self.pixels
             least, most = opening.least_variance, opening.most_variance / noise.information
-            levels = _first_levels(covariance, pixels, lags)
-            factors = settle_factors(covariance, pixels, levels, lags, MAX_RANK, (least, most))
+            alone = _first_levels(covariance, pixels, lags)
+            factors = settle_factors(
+                covariance, pixels, alone * lower, lags, MAX_RANK, (least, most)
+            )
+            # The next round starts as far below the regression as this one ended.
+            lower = (
+                np.clip(factors.levels / alone, 0.5, 1) if lags.any() == factors.lags.any() else 1.0
+            )
             loadings, lags = factors.loadings, factors.lags
             if done == 0:
                 loadings = loadings / np.maximum(self.observed, 0.1)[:, None]
@@ -117,9 +125,11 @@ class Learner:
         if given is not None and given.band_correlation.any():
             lags = given.band_correlation[scene.found.active].T
         model = PixelModel(scene, mean, loadings, noise, colouring(lags) if lags.any() else None)
-        if given is not None and given.pixel_correlation.any():
-            return model, FittedNoise(noise, lags, given.pixel_correlation, factors.rank)
-        return model, FittedNoise(noise, lags, self._pixel_correlation(model), factors.rank)
+        known = given is not None and given.pixel_correlation.any()
+        between_pixels = (
+            given.pixel_correlation if given and known else self._pixel_correlation(model)
+        )
+        return model, FittedNoise(noise, lags, between_pixels, factors.rank), factors.levels
 
     def _moments(self) -> tuple[HostArray, HostArray, HostArray]:
         """The bands' means and variances, and their covariance under the pixels' emphasis."""
@@ -177,12 +187,22 @@ class Learner:
         suspects = np.flatnonzero(uneven_bands(sums) & np.isinf(noise.bounds.limits).all(axis=0))
         if not len(suspects) or self.pixels < 500 or model.rank > scene.bands // 3:
             return None
-        chosen, own = xp.asarray(suspects), scene.send(model.leverage[suspects])
-        fitted = model.project(self.values) @ scene.send(
-            (model.basis * model.shrinkage)[suspects].T
-        )
-        fitted -= own * (self.values.take(chosen, axis=1) - scene.send(model.mean[suspects]))
-        found = find_impulses(self.data.take(chosen, axis=1), fitted)
+        coefficients = model.project(self.values)
+
+        def search(bands: HostArray) -> Impulses:
+            chosen, basis = xp.asarray(bands), (model.basis * model.shrinkage)[bands]
+            own = self.values.take(chosen, axis=1) - scene.send(model.mean[bands])
+            from_others = (
+                coefficients @ scene.send(basis.T) - scene.send(model.leverage[bands]) * own
+            )
+            return find_impulses(self.data.take(chosen, axis=1), from_others)
+
+        # Photon noise and speckle make every band suspect, so a few are tried first.
+        if len(suspects) >= 2 * _PROBES and not len(
+            search(suspects[:: len(suspects) // _PROBES]).bands
+        ):
+            return None
+        found = search(suspects)
         if not len(found.bands):
             return None
         bands, mean = suspects[found.bands], model.mean.copy()

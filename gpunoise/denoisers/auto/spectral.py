@@ -28,12 +28,9 @@ class SpectralDenoiser:
     def __init__(self, opening: Opening, values: Array) -> None:
         self.opening, self.scene, self.xp = opening, opening.scene, opening.scene.xp
         self.values = values
-        first, noise = Learner(opening).learn()
+        first, noise, levels = Learner(opening).learn()
         self.present = self._gaussianise(first)
-        limits = opening.least_variance, opening.most_variance
-        self.subspace = Subspace(
-            first, values, self.present, noise.lags, noise.pixel_correlation, *limits
-        )
+        self.subspace = Subspace(opening, first, noise, levels, values, self.present)
         self.model = self.subspace.model
         self.noise: FittedNoise = replace(noise, subspace_size=self.model.rank)
 
@@ -116,6 +113,7 @@ class SpectralDenoiser:
             row, col = first + part.start, second + part.start
             places.append(xp.asarray(row * (row + 1) // 2 + col))
         diagonal = xp.asarray(np.cumsum(np.arange(1, model.rank + 1)) - 1)
+        mean_variance = scene.send(model.exposure * model.noise.variance / model.noise.information)
         doubt = scene.send(_PILOT_ERROR * model.leverage * model.noise.variance)
 
         def solve_strip(window: Window) -> None:
@@ -132,6 +130,11 @@ class SpectralDenoiser:
             posterior = model.solve(weights.weight, weights.target, around)
             mean = xp.where(posterior.failed[0][:, None], around, posterior.mean[0].T)
             coefficients[window] = mean.reshape(-1, scene.cols, model.rank)
+            if not model.noise.depends_on_signal:
+                # These residuals are independent of the coefficients, as refining the basis needs.
+                signal = model.signal(mean)
+                signal += (weights.target - weights.weight * signal) * mean_variance
+                self.values[window] = signal.reshape(-1, scene.cols, scene.bands)
             covariance = posterior.covariance[0]
             scale = _MOST_VARIANCE / xp.maximum(covariance[diagonal].max(axis=0), _MOST_VARIANCE)
             for (amounts, _), place in zip(noise, places, strict=True):

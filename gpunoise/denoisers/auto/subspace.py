@@ -9,6 +9,7 @@ from scipy.linalg import solve_triangular
 from scipy.ndimage import uniform_filter1d
 
 from gpunoise.backend.arrays import Array, HostArray, to_host
+from gpunoise.denoisers.auto.opening import FittedNoise, Opening
 from gpunoise.denoisers.auto.pixels import PixelModel
 from gpunoise.denoisers.auto.scene import Scene, Window
 from gpunoise.noise.factors import Factors, settle_factors
@@ -90,31 +91,30 @@ class SpectralSmoother:
 
 
 class Subspace:
-    """Found in the whole of a gaussianised scene, whose noise `first` knows."""
+    """Found in the whole of a gaussianised scene, `values`, whose noise has these `levels`."""
 
     def __init__(
         self,
+        opening: Opening,
         first: PixelModel,
+        fitted: FittedNoise,
+        levels: HostArray,
         values: Array,
         present: HostArray,
-        lags: HostArray,
-        pixel_correlation: HostArray,
-        least_variance: HostArray,
-        most_variance: HostArray,
     ) -> None:
         self._values, self._present = values, first.xp.asarray(present)
         noise = first.noise
         whole = present[1:, 1:] & present[1:, :-1] & present[:-1, 1:] & present[:-1, :-1]
         blurred = whole.sum() >= max(2 * len(first.mean), present.sum() / 2, 256)
         mean, covariance = self._moments(first, whole if blurred else present, blurred)
-        self._gain = np.prod((1 + pixel_correlation[:, 0]) / 2) if blurred else 1.0
+        self._gain = np.prod((1 + fitted.pixel_correlation[:, 0]) / 2) if blurred else 1.0
         """The share of the noise's variance that is left in the averages."""
         pixels = whole.sum() / 2.25 if blurred else present.sum()
-        variance = self._gain / noise.information
-        levels = np.sqrt(noise.variance * variance)
-        limits = np.maximum(least_variance * variance, levels**2 / 4), most_variance * variance
+        least = np.maximum(opening.least_variance, levels**2 / 4)
+        limits = least * self._gain, opening.most_variance / noise.information * self._gain
+        levels = levels * np.sqrt(self._gain)
         factors = settle_factors(
-            covariance, pixels, levels, lags, MAX_RANK, limits, learn_lags=False
+            covariance, pixels, levels, fitted.lags, MAX_RANK, limits, learn_lags=False
         )
         self._smoother = SpectralSmoother(factors)
         loadings = self._loadings(factors, _LEAST_ENERGY if blurred else 1.0)
