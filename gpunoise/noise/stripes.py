@@ -60,7 +60,10 @@ def weigh_lines(residuals: LineMeans) -> Evidence:
     total, used = np.maximum(counts.sum(axis=0), 1), (counts > 0).sum(axis=0)
     weights = xp.asarray((counts / total).astype(residuals.means.dtype))
     offsets = (residuals.means * weights).sum(axis=0)
-    scatter = ((residuals.means - offsets) ** 2 * weights).sum(axis=0)
+    # Stripes across these lines shift a part of each by the same amount.
+    apart, share = residuals.means - offsets, counts / np.maximum(counts.sum(axis=1)[:, None], 1)
+    apart -= xp.asarray(share.swapaxes(1, 2).astype(apart.dtype)) @ apart
+    scatter = (apart**2 * weights).sum(axis=0)
     offsets, scatter = to_host(xp.stack([offsets, scatter]))
     scatter = scatter / np.maximum(used - 1, 1).astype(scatter.dtype)
     # A bright line is noisy in all its bands. The median of χ²₃ / 3 is 0.79.
@@ -80,7 +83,11 @@ def striped_bands(evidence: Evidence) -> HostArray:
     scores, lines = jumps / expected, np.maximum(np.isfinite(expected).sum(axis=0), 1)
     dense = scores.sum(axis=0) / lines > 1.2 + _SURE * np.sqrt(3 / lines)
     strong = np.where(scores > 4, jumps, 0).sum(axis=0) / lines > 2 * _LEAST_OFFSET**2
-    return (dense | (scores.max(axis=0) > _SURE**2)) & strong & (lines >= LEAST_LINES - 1)
+    striped = (dense | (scores.max(axis=0) > _SURE**2)) & strong & (lines >= LEAST_LINES - 1)
+    # Bars that are several lines wide jump seldom for their height. Lone lines jump twice.
+    known = np.isfinite(expected) & striped
+    heights = (offsets[1:] - offsets.mean(axis=0)) ** 2
+    return striped & (np.sum(jumps, where=known) > 0.9 * np.sum(heights, where=known))
 
 
 def shrink_offsets(evidence: Evidence) -> HostArray:
@@ -90,7 +97,8 @@ def shrink_offsets(evidence: Evidence) -> HostArray:
     """
     offsets, errors = evidence.offsets, np.minimum(evidence.errors, 1e12)
     trend = np.stack([median_filter(band, _TREND_LINES, mode="mirror") for band in offsets.T], 1)
-    offsets = offsets - trend * (trend**2 > errors)
+    scatter = np.median((offsets - trend)[:: max(1, len(trend) // 200)] ** 2, axis=0)
+    offsets = offsets - trend * (trend**2 > np.maximum(errors, 3 * scatter))
     squares, known = offsets**2, np.isfinite(evidence.errors)
     chance = 1.0 * (squares > 9 * errors) + 0.01 * known
     for _ in range(6):
@@ -104,7 +112,15 @@ def shrink_offsets(evidence: Evidence) -> HostArray:
 
 
 def scene_features(evidence: Evidence) -> HostArray:
-    """True for each line that stands out in far more bands than the other lines do."""
-    counts = (evidence.offsets**2 > 9 * evidence.errors).sum(axis=1)
+    """True for each line that stands out in far more bands than the other lines do.
+
+    If there are many such lines, and they spare many bands, they are stripes that bands share.
+    """
+    counts, bands = (
+        (evidence.offsets**2 > 9 * evidence.errors).sum(axis=1),
+        evidence.offsets.shape[1],
+    )
     usual = np.median(counts)
-    return counts > max(usual + 5 * np.sqrt(usual), 0.15 * evidence.offsets.shape[1], 3)
+    unusual = counts > max(usual + 5 * np.sqrt(usual), 0.15 * bands, 3)
+    separate = np.count_nonzero(np.diff(unusual.astype(int), prepend=0) > 0)
+    return unusual & ((separate <= max(3, 0.01 * len(counts))) | (counts > 0.6 * bands))

@@ -19,9 +19,10 @@ from gpunoise.denoisers.auto.scene import Scene, Window
 from gpunoise.denoisers.auto.subspace import MAX_RANK, Moments
 from gpunoise.noise.bounds import find_truncation
 from gpunoise.noise.elements import ElementNoise, uneven_bands
-from gpunoise.noise.factors import LAGS, colouring, settle_factors
+from gpunoise.noise.factors import LAGS, Factors, colouring, settle_factors
 from gpunoise.noise.impulses import Impulses, find_impulses
 from gpunoise.noise.levels import regress
+from gpunoise.noise.stripes import LEAST_LINES
 from gpunoise.ops.inlier_weights import Weights
 
 SAMPLE_ELEMENTS = 1 << 21
@@ -41,7 +42,8 @@ class Learner:
         self.lines = _grid(scene)
         rows, cols = self.lines
         self.window: Window = rows[:, None], cols[None, :]
-        if len(rows) * len(cols) == scene.rows * scene.cols:
+        self.is_partial = len(rows) * len(cols) < scene.rows * scene.cols
+        if not self.is_partial:
             self.window = np.s_[:, :]
         data = scene.read(self.window)
         self.shape, self.data = data.shape, data.reshape(-1, scene.bands)
@@ -59,26 +61,25 @@ class Learner:
         self.chunks = [slice(start, start + step) for start in range(0, len(self.data), step)]
         self.weights: list[Weights | None] = [None] * len(self.chunks)
         self.emphasis: Array | None = None
+        self._lower = np.ones(scene.bands)
 
     def learn(self) -> tuple[PixelModel, FittedNoise, HostArray]:
         """A first subspace, the noise, and the noise levels of gaussianised values."""
         opening, scene = self.opening, self.scene
         noise = replace(opening.noise, information=np.maximum(self.observed, 0.02))
         lags, before = np.zeros((LAGS, scene.bands)), None
-        lower: HostArray | float = 1.0
         for done in range(MAX_ROUNDS):
             scene.progress("Measuring the noise", done, MAX_ROUNDS)
-            mean, variance, covariance = self._moments()
-            pixels = self.pixels
-            least, most = opening.least_variance, opening.most_variance / noise.information
-            alone = _first_levels(covariance, pixels, lags)
-            factors = settle_factors(
-                covariance, pixels, alone * lower, lags, MAX_RANK, (least, most)
-            )
-            # The next round starts as far below the regression as this one ended.
-            lower = (
-                np.clip(factors.levels / alone, 0.5, 1) if lags.any() == factors.lags.any() else 1.0
-            )
+            limits = least, _ = opening.least_variance, opening.most_variance / noise.information
+            factors, moved = None, 0.0
+            if done < 2 or any(offsets is not None for offsets in scene.offsets):
+                factors, moved = self._destripe(lags, limits)
+            mean, variance, covariance = self._moments(self.values)
+            if factors is None or moved > 0.2:
+                factors = self._factorise(covariance, lags, limits)
+            else:
+                start = factors.levels, factors.lags
+                factors = settle_factors(covariance, self.pixels, *start, MAX_RANK, limits)
             loadings, lags = factors.loadings, factors.lags
             if done == 0:
                 loadings = loadings / np.maximum(self.observed, 0.1)[:, None]
@@ -88,7 +89,6 @@ class Learner:
             )
             root = factors.root if lags.any() else None
             model = PixelModel(scene, mean, loadings, noise, root)
-            moved = self._destripe(model)
             sums = self._weigh(model)
             freedom = self.pixels / max(self.pixels - 1 - model.rank, 1)
             if done == 0 and self.complete:
@@ -110,7 +110,8 @@ class Learner:
             deviation = np.sqrt(noise.variance)
             state = np.stack([mean, np.sqrt(np.maximum(variance, 0)), deviation])
             if before is None:
-                settled = self.complete and noise.is_plain and not moved
+                agreed = np.abs(np.log(deviation / factors.levels)).max() < 0.15
+                settled = self.complete and noise.is_plain and agreed and moved < 0.05
             else:
                 steps = np.abs(state - before).max(axis=0) / deviation
                 settled = (
@@ -131,27 +132,63 @@ class Learner:
         )
         return model, FittedNoise(noise, lags, between_pixels, factors.rank), factors.levels
 
-    def _moments(self) -> tuple[HostArray, HostArray, HostArray]:
+    def _moments(self, values: Array) -> tuple[HostArray, HostArray, HostArray]:
         """The bands' means and variances, and their covariance under the pixels' emphasis."""
         moments = Moments(self.scene, self.centre, self.opening.noise.spread)
         emphasis = self.scene.send(self.present.reshape(-1))
         emphasis = emphasis if self.emphasis is None else emphasis * self.emphasis
         parts = map_chunks(
-            self.xp, lambda chunk: moments.of(self.values[chunk], emphasis[chunk]), self.chunks
+            self.xp, lambda chunk: moments.of(values[chunk], emphasis[chunk]), self.chunks
         )
         mean, covariance = moments.finish(sum(parts))
         if self.emphasis is None:
             return mean, np.diag(covariance), covariance
         shares = self.scene.send(self.present.reshape(-1) / self.pixels)
-        mean, square = to_host(self.xp.stack([shares @ self.values, shares @ self.values**2]))
+        mean, square = to_host(self.xp.stack([shares @ values, shares @ values**2]))
         return mean.astype(np.float64), square - mean**2, covariance
 
-    def _destripe(self, model: PixelModel) -> float:
-        values = self.values.reshape(self.shape)
-        if not self.present.all():
-            empty = self.xp.asarray(~self.present[:, :, None])
-            self.xp.copyto(values, self.scene.send(model.mean), where=empty)
-        return remove_stripes(model, values, self.present, self.lines)
+    def _factorise(
+        self, covariance: HostArray, lags: HostArray, limits: tuple[HostArray, HostArray]
+    ) -> Factors:
+        alone = _first_levels(covariance, self.pixels, lags)
+        factors = settle_factors(
+            covariance, self.pixels, alone * self._lower, lags, MAX_RANK, limits
+        )
+        # The next round starts as far below the regression as this one ended.
+        if lags.any() == factors.lags.any():
+            self._lower = np.clip(factors.levels / alone, 0.5, 1)
+        return factors
+
+    def _destripe(
+        self, lags: HostArray, limits: tuple[HostArray, HostArray]
+    ) -> tuple[Factors | None, float]:
+        """Strong stripes pass for spectra, so these are found with all line means taken out."""
+        scene, xp, values = self.scene, self.xp, self.values.reshape(self.shape)
+        axes = [
+            axis
+            for axis in (0, 1)
+            if self.shape[axis] >= LEAST_LINES and self.shape[1 - axis] >= 12
+        ]
+        if not axes:
+            return None, 0.0
+        within, present = values - scene.send(self.centre), scene.send(self.present[:, :, None])
+        for axis in axes:
+            ones = xp.ones(self.shape[1 - axis], scene.dtype)
+            sums = (
+                ones @ within
+                if axis == 0
+                else (ones @ within.reshape(len(ones), -1)).reshape(self.shape[1:])
+            )
+            means = xp.expand_dims(
+                sums / scene.send(np.maximum(self.present.sum(axis=1 - axis), 1)[:, None]), 1 - axis
+            )
+            within -= means if self.present.all() else means * present
+        within += scene.send(self.centre)
+        covariance = self._moments(within.reshape(self.values.shape))[2]
+        covariance /= np.prod([1 - 1 / self.shape[1 - axis] for axis in axes])
+        factors = self._factorise(covariance, lags, limits)
+        spectra = self.centre, factors.loadings, factors.levels
+        return factors, remove_stripes(scene, values, self.present, *spectra, self.lines)
 
     def _weigh(self, model: PixelModel) -> HostArray:
         shift = self.scene.shift(self.window)
@@ -238,7 +275,12 @@ class Learner:
             return noise
         box, fit = self.opening.noise.box, model.signal(model.project(sample))
         bounds = find_truncation(noise.bounds, box, sample, fit, np.sqrt(noise.variance))
-        return replace(noise, bounds=bounds)
+        # Counts end sharply too, but on a value that recurs.
+        ends = self.xp.stack(
+            [(sample == end).sum(axis=0) for end in (sample.min(axis=0), sample.max(axis=0))]
+        )
+        truncated = np.where(to_host(ends) > 2, noise.bounds.truncated_at, bounds.truncated_at)
+        return replace(noise, bounds=replace(bounds, truncated_at=truncated))
 
     def _pixel_correlation(self, model: PixelModel) -> HostArray:
         """From the signs of the residuals, which neither outliers nor uneven noise can sway."""

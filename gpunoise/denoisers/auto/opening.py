@@ -15,6 +15,7 @@ from gpunoise.noise.model import NoiseModel
 from gpunoise.noise.stuck import are_scattered, find_stuck_values
 from gpunoise.noise.survey import Survey
 
+_HOT = 12
 _UNRELATED = 0.3
 """The unexplained share of a band's spread from which on it is a picture of its own."""
 
@@ -131,6 +132,9 @@ def open_scene(found: Survey, given: NoiseModel | None, progress: Progress) -> O
             xp.stack([(~xp.isnan(each)).sum(axis=0) for each in (sample, left)])
         )
         stuck_share = 1 - np.maximum(after, 1) / np.maximum(before, 1)
+        for lines in faults.dead_lines:  # which the sample may have missed
+            if lines is not None:
+                stuck_share = np.maximum(stuck_share, np.isfinite(to_host(lines)).mean(axis=0))
 
     limits = found.extremes if found.fences is None else to_host(found.fences)
     box = (limits - units.offset) / units.scale + [[-1e-3], [1e-3]]
@@ -139,8 +143,10 @@ def open_scene(found: Survey, given: NoiseModel | None, progress: Progress) -> O
         share = np.clip(given.outlier_share[found.active], noise.share, 0.9)
         seen = (given.outlier_range[found.active].T - units.offset) / units.scale
         noise = replace(noise, share=share, box=np.where(share > 0.01, seen.clip(*box), box))
-    # If all bands' residuals are smooth, neighbours share their noise.
-    ceiling = first.ceiling / units.scale if own_picture.mean() <= 0.5 else np.inf * spread
+    # If all bands' residuals are smooth, neighbours share their noise. A hot pixel makes its
+    # band's seem so, by shifting the mean.
+    own_picture &= (own_picture.mean() <= 0.5) & (np.abs(box).max(axis=0) < _HOT * spread)
+    ceiling = np.where(own_picture, first.ceiling / units.scale, np.inf)
     least = (NOISE_FLOOR * spread) ** 2
     return Opening(scene, bounds, noise, least, ceiling**2, stuck_share, given, shares_spectra)
 

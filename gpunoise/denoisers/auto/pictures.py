@@ -12,13 +12,15 @@ from gpunoise.denoisers.auto.subspace import Moments
 from gpunoise.denoisers.auto.writing import Estimate
 from gpunoise.noise import in_pictures
 from gpunoise.noise.elements import LEAST_SHARE, ElementNoise
-from gpunoise.noise.factors import LAGS, colouring, lags_of
-from gpunoise.noise.levels import FEW_BANDS, regress
+from gpunoise.noise.factors import LAGS, colouring, lags_of, settle_factors
+from gpunoise.noise.levels import FEW_BANDS, VERY_FEW_BANDS, regress
 from gpunoise.ops.inlier_weights import band_table, inlier_weights
 
 _WHOLE = np.s_[:, :]
 _SAME_NOISE = 0.15
 """If all but one principal picture have less than this share of the noise, the bands are copies."""
+_TEXTURED = 0.8
+"""If the other bands lower a level this far, it is texture that rises with brightness."""
 _DOUBT_AT_EDGES = 0.1
 _MOST_CLIPPED = 0.15
 
@@ -54,9 +56,9 @@ class PictureDenoiser:
                 self.values = self.values - xp.expand_dims(scene.send(offsets), 1 - axis)
                 levels = self._levels(noise)
         self.mean, self.covariance = self._moments()
-        levels, lags = self._across_bands(levels)
+        own, (levels, lags) = levels, self._across_bands(levels)
         curve = np.stack([levels**2, 0 * levels, 0 * levels])
-        if scene.bands < FEW_BANDS:
+        if scene.bands < FEW_BANDS and np.median(levels / own) > _TEXTURED:
             rising = in_pictures.variance_curves(self.values, self.usable, noise.spread)
             curve = np.where(np.isnan(rising), curve, rising)
         between_pixels = np.zeros((2, 2))
@@ -160,11 +162,19 @@ class PictureDenoiser:
             return levels, lags_of(np.sign(np.outer(axes[:, 0], axes[:, 0])))
         spread = np.sqrt(np.maximum(np.diag(self.covariance), 1e-30))
         unexplained = regress(self.covariance / np.outer(spread, spread), 1 << 18)[0] * spread
-        levels = np.minimum(
-            levels * np.clip(np.max(relative[bands // 2 :]), 0.5, 1),
-            np.maximum(unexplained, levels / 2),
-        )
-        return levels, lags
+        if bands >= VERY_FEW_BANDS and np.median(unexplained / levels) < 1:
+            limits = self.opening.least_variance, unexplained**2
+            unexplained = settle_factors(
+                self.covariance,
+                int(usable[:, :, 0].size),
+                unexplained,
+                lags,
+                (bands - 2) // 2,
+                limits,
+                learn_lags=False,
+            ).levels
+        levels = np.minimum(levels * np.clip(np.max(relative[bands // 2 :]), 0.5, 1), unexplained)
+        return np.maximum(levels, np.sqrt(self.opening.least_variance)), lags
 
     def denoise(self, effort: str, fill: bool) -> Estimate:
         scene, xp, noise = self.scene, self.xp, self.noise.elements

@@ -28,14 +28,35 @@ class SpectralDenoiser:
     def __init__(self, opening: Opening, values: Array) -> None:
         self.opening, self.scene, self.xp = opening, opening.scene, opening.scene.xp
         self.values = values
-        first, noise, levels = Learner(opening).learn()
+        learner = Learner(opening)
+        first, noise, levels = learner.learn()
+        loadings, scene = first.basis, self.scene
+        offsets = [to_host(table) for table in scene.offsets if table is not None]
+        if offsets and learner.is_partial:
+            # Strong stripes in lines that the sample missed would pass for outliers, and not show.
+            strongest = np.abs(np.concatenate(offsets)).max(axis=0)
+            if (strongest > 4 * levels).any():
+                curve = noise.elements.curve + np.outer([1, 0, 0], strongest**2 / 4)
+                tolerant = PixelModel(
+                    scene,
+                    first.mean,
+                    loadings * np.sqrt(first.strengths),
+                    replace(noise.elements, curve=curve),
+                    first.root,
+                )
+                remove_stripes(
+                    scene, values, self._gaussianise(tolerant), first.mean, loadings, levels
+                )
         self.present = self._gaussianise(first)
+        if learner.is_partial:
+            remove_stripes(scene, values, self.present, first.mean, loadings, levels)
+        del learner
         self.subspace = Subspace(opening, first, noise, levels, values, self.present)
         self.model = self.subspace.model
         self.noise: FittedNoise = replace(noise, subspace_size=self.model.rank)
 
     def _gaussianise(self, model: PixelModel) -> HostArray:
-        """Fill `values`, and find the stripes of all lines. Returns which pixels have data."""
+        """Fill `values`. Returns which pixels have data."""
         scene, xp = self.scene, self.xp
         present = xp.empty((scene.rows, scene.cols), np.bool_)
 
@@ -46,8 +67,7 @@ class SpectralDenoiser:
             self.values[window] = values.reshape(-1, scene.cols, scene.bands)
 
         scene.over_strips("Weighing", gaussianise_strip, 0 if model.is_linear else model.packed)
-        remove_stripes(model, self.values, on_host := to_host(present))
-        return on_host
+        return to_host(present)
 
     def denoise(self, effort: str, fill: bool) -> Estimate:
         model, noise, xp = self.model, self.model.noise, self.xp
