@@ -180,7 +180,7 @@ inlier_weights(const T* __restrict__ data, const T* __restrict__ fit,
 
     for (long long at = thread; at < count; at += stride) {
         const T y = data[at];
-        T x = fit[at], doubt = variance[at];
+        T x = fit[at], doubt = fmax(variance[at], T(0));  // it may have been rounded below
         if (leave_out) {
             const T own = old_weight[at];
             doubt /= T(1) - fmin(own * doubt, MOST_LEVERAGE);

@@ -96,6 +96,33 @@ def _leans_outward(edges: HostArray, sample: Array, fit: Array, pile: HostArray)
     return -_INWARD * to_host(xp.stack(leans)) > least
 
 
+def without_salt_and_pepper(
+    bounds: Bounds, extremes: HostArray, sample: Array, witness: Array, scattered: HostArray
+) -> Bounds:
+    """Open the sides on which dense impulses, and not clipped values, pile up.
+
+    Clipping strikes dark or bright pixels. A `witness` that follows the `sample`, such as the next
+    band or pixel, shows whether it does. Thinner impulses are later told apart one by one.
+    """
+    xp = namespace(sample)
+    low, high = xp.asarray(extremes.astype(sample.dtype))
+    pairs = xp.stack([sample, witness]).astype(np.float64)
+    absent = xp.isnan(pairs)
+    ends = xp.where(absent, np.inf, pairs).min(axis=1), xp.where(absent, -np.inf, pairs).max(axis=1)
+    inside = (pairs > ends[0][:, None]) & (pairs < ends[1][:, None])
+    pairs = xp.where(inside, pairs, 0)
+    centres = pairs.sum(axis=1) / xp.maximum(inside.sum(axis=1), 1)
+    pairs -= centres[:, None]
+    both = pairs * inside.all(axis=0)
+    products, *squares = to_host(xp.stack([both[0] * both[1], *both**2]).sum(axis=1))
+    pile = to_host(xp.stack([sample == low, sample == high]).sum(axis=1))
+    fit = xp.where(absent[1], 0, witness - centres[1])
+    follows = products > 0.6 * np.sqrt(squares[0] * squares[1])
+    blind = scattered | ~_leans_outward(extremes, sample, fit, pile)
+    impulses = (pile > 0.1 * len(sample)) & follows & blind
+    return Bounds(_at(bounds.clipped_at, ~impulses), bounds.truncated_at)
+
+
 def given_bounds(bounds: Any, found: Survey, sample: Array) -> Bounds:
     """The caller's (low, high): clipped on a side where values pile on it, else truncated."""
     limits = as_stored(

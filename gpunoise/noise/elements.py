@@ -17,6 +17,8 @@ LEAST_SHARE = 1e-7
 """Outliers are never impossible. This share of them rejects what is about 6 σ out."""
 MARGIN = 0.06
 """What weights add to a variance curve, as a share of its value at the mean signal."""
+_MOST_GAIN = 3.5
+"""A longer step from a band that tells little would overshoot, and the rounds would diverge."""
 _FIRST_SHARE = 1e-4
 _LEAST_VARIATION = 0.12
 """The relative deviation of the variance over a scene from which on the curve is worth having."""
@@ -109,7 +111,7 @@ class ElementNoise:
             *self.curve * exposure,
             self.margin * exposure,
             self.clarity,
-            np.ones_like(odds) if impute else 1 / self.information,
+            np.ones_like(odds) if impute else np.minimum(1 / self.information, _MOST_GAIN),
         )
 
     def with_outliers(self, sums: HostArray, pixels: int) -> "ElementNoise":

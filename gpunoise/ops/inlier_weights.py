@@ -153,6 +153,7 @@ def _weigh(
             count = stop - at
             y = load_first(data, at, count, np.nan)
             x, doubt = load_first(fit, at, count, 0.0), load_first(variance, at, count, 0.0)
+            doubt = maximum(doubt, 0.0)  # it may have been rounded below
             if leave_out:
                 own = load_first(old_weight, at, count, 0.0)
                 doubt /= 1.0 - minimum(own * doubt, MOST_LEVERAGE)

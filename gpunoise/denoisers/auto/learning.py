@@ -16,7 +16,7 @@ from gpunoise.denoisers.auto.destriping import remove_stripes
 from gpunoise.denoisers.auto.opening import FittedNoise, Opening
 from gpunoise.denoisers.auto.pixels import PixelModel
 from gpunoise.denoisers.auto.scene import Scene, Window
-from gpunoise.denoisers.auto.subspace import MAX_RANK, Moments
+from gpunoise.denoisers.auto.subspace import Moments, most_rank
 from gpunoise.noise.bounds import find_truncation
 from gpunoise.noise.elements import ElementNoise, uneven_bands
 from gpunoise.noise.factors import LAGS, Factors, colouring, settle_factors
@@ -53,6 +53,7 @@ class Learner:
         ones, self.values = xp.ones(len(absent), scene.dtype), self.data.copy()
         gaps = to_host(absent.sum(axis=0)) if bool(absent.any()) else np.zeros(scene.bands)
         self.observed = (len(absent) - gaps) / self.pixels
+        self.most_rank = most_rank(self.observed)
         self.complete = bool(self.observed.min() == 1)
         xp.copyto(self.values, 0, where=absent)
         self.centre = to_host(ones @ self.values) / np.maximum(len(absent) - gaps, 1)
@@ -79,7 +80,7 @@ class Learner:
                 factors = self._factorise(covariance, lags, limits)
             else:
                 start = factors.levels, factors.lags
-                factors = settle_factors(covariance, self.pixels, *start, MAX_RANK, limits)
+                factors = settle_factors(covariance, self.pixels, *start, self.most_rank, limits)
             loadings, lags = factors.loadings, factors.lags
             if done == 0:
                 loadings = loadings / np.maximum(self.observed, 0.1)[:, None]
@@ -152,7 +153,7 @@ class Learner:
     ) -> Factors:
         alone = _first_levels(covariance, self.pixels, lags)
         factors = settle_factors(
-            covariance, self.pixels, alone * self._lower, lags, MAX_RANK, limits
+            covariance, self.pixels, alone * self._lower, lags, self.most_rank, limits
         )
         # The next round starts as far below the regression as this one ended.
         if lags.any() == factors.lags.any():
@@ -213,7 +214,7 @@ class Learner:
         else:
             fit = model.first_fit(data, shift)
         weights = model.weigh(data, shift, fit)
-        self.values[chunk] = weights.gaussianised
+        self.values[chunk] = model.within_reach(weights.gaussianised)
         return weights._replace(gaussianised=None)
 
     def _with_impulses(
@@ -329,4 +330,4 @@ def _first_levels(covariance: HostArray, pixels: float, lags: HostArray) -> Host
     levels = regress(covariance / np.outer(spread, spread), int(pixels))[0] * spread
     if lags.any():
         levels *= np.linalg.norm(np.linalg.inv(colouring(lags)), axis=0)
-    return levels
+    return np.maximum(levels, 1e-30)

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.denoisers import Progress
 from gpunoise.denoisers.auto.scene import Faults, Scene
-from gpunoise.noise.bounds import Bounds, find_clipping
+from gpunoise.noise.bounds import Bounds, find_clipping, without_salt_and_pepper
 from gpunoise.noise.dead_lines import find_dead_lines
 from gpunoise.noise.elements import LEAST_SHARE, ElementNoise
 from gpunoise.noise.levels import FEW_BANDS, FLOAT32_RANGE, NOISE_FLOOR, first_levels
@@ -109,10 +109,13 @@ def open_scene(found: Survey, given: NoiseModel | None, progress: Progress) -> O
     beside = found.read(neighbours[0])
     beside = xp.where(xp.isnan(beside), xp.asarray(units.offset.astype(beside.dtype)), beside)
     bounds = find_clipping(found.extremes, alive, beside, units.scale)
-    if bounds.any and not shares_spectra:
-        bounds = _without_salt_and_pepper(
-            bounds, found.extremes, alive, [without_faults(at) for at in neighbours]
+    if bounds.any:
+        others = [without_faults(at) for at in neighbours]
+        witness = (
+            alive.take(xp.abs(xp.arange(scene.bands) - 1), axis=1) if shares_spectra else others[0]
         )
+        scattered = are_scattered(bounds.clipped_at, alive, others) & (not shares_spectra)
+        bounds = without_salt_and_pepper(bounds, found.extremes, alive, witness, scattered)
     if given is not None:
         bounds = _with_given_bounds(bounds, given, found)
     stuck = find_stuck_values(alive, bounds.clipped_at)
@@ -136,8 +139,7 @@ def open_scene(found: Survey, given: NoiseModel | None, progress: Progress) -> O
             if lines is not None:
                 stuck_share = np.maximum(stuck_share, np.isfinite(to_host(lines)).mean(axis=0))
 
-    limits = found.extremes if found.fences is None else to_host(found.fences)
-    box = (limits - units.offset) / units.scale + [[-1e-3], [1e-3]]
+    box = scene.limits + np.array([[-1e-3], [1e-3]])
     noise = ElementNoise.first(np.ones(scene.bands), spread, box, scene.standard(bounds))
     if given is not None and given.outlier_share.any():
         share = np.clip(given.outlier_share[found.active], noise.share, 0.9)
@@ -147,26 +149,8 @@ def open_scene(found: Survey, given: NoiseModel | None, progress: Progress) -> O
     # band's seem so, by shifting the mean.
     own_picture &= (own_picture.mean() <= 0.5) & (np.abs(box).max(axis=0) < _HOT * spread)
     ceiling = np.where(own_picture, first.ceiling / units.scale, np.inf)
-    least = (NOISE_FLOOR * spread) ** 2
+    least = (spread * (NOISE_FLOOR if dtype == np.float64 else 0.5 / FLOAT32_RANGE)) ** 2
     return Opening(scene, bounds, noise, least, ceiling**2, stuck_share, given, shares_spectra)
-
-
-def _without_salt_and_pepper(
-    bounds: Bounds, extremes: HostArray, sample: Array, neighbours: list[Array]
-) -> Bounds:
-    """Clipping strikes dark or bright areas. In a picture that has those, it is not scattered."""
-    xp = namespace(sample)
-    low, high = xp.asarray(extremes.astype(sample.dtype))
-    pairs = xp.stack([sample, neighbours[0]]).astype(np.float64)
-    inside = ((pairs > low) & (pairs < high)).all(axis=0)
-    pairs = xp.where(inside, pairs, 0)
-    pairs -= pairs.sum(axis=1, keepdims=True) / xp.maximum(inside.sum(axis=0), 1)
-    pairs *= inside
-    smooth = to_host((pairs[0] * pairs[1]).sum(axis=0) > 0.6 * (pairs[0] ** 2).sum(axis=0))
-    # Thinner impulses are told from clipped values one by one, against their neighbours.
-    dense = to_host(xp.stack([sample == low, sample == high]).mean(axis=1)) > 0.1
-    impulses = dense & smooth & are_scattered(bounds.clipped_at, sample, neighbours)
-    return replace(bounds, clipped_at=np.where(impulses, bounds.truncated_at, bounds.clipped_at))
 
 
 def _with_given_bounds(own: Bounds, given: NoiseModel, found: Survey) -> Bounds:

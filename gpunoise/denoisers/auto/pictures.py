@@ -17,7 +17,7 @@ from gpunoise.noise.levels import FEW_BANDS, VERY_FEW_BANDS, regress
 from gpunoise.ops.inlier_weights import band_table, inlier_weights
 
 _WHOLE = np.s_[:, :]
-_SAME_NOISE = 0.15
+_SAME_NOISE = 0.03
 """If all but one principal picture have less than this share of the noise, the bands are copies."""
 _TEXTURED = 0.8
 """If the other bands lower a level this far, it is texture that rises with brightness."""
@@ -58,7 +58,11 @@ class PictureDenoiser:
         self.mean, self.covariance = self._moments()
         own, (levels, lags) = levels, self._across_bands(levels)
         curve = np.stack([levels**2, 0 * levels, 0 * levels])
-        if scene.bands < FEW_BANDS and np.median(levels / own) > _TEXTURED:
+        if (
+            scene.bands < FEW_BANDS
+            and np.median(self._unexplained() / own) > _TEXTURED
+            and self._may_rise(levels)
+        ):
             rising = in_pictures.variance_curves(self.values, self.usable, noise.spread)
             curve = np.where(np.isnan(rising), curve, rising)
         between_pixels = np.zeros((2, 2))
@@ -137,7 +141,9 @@ class PictureDenoiser:
         levels = levels / np.sqrt(np.maximum(1 - noise.share - noise.share_at_clip, 0.1))
         levels = levels / self._damping
         # A picture too small to judge has the level that the other bands gave it, if any.
-        return np.maximum(np.nan_to_num(levels, nan=1.0), np.sqrt(self.opening.least_variance))
+        return np.maximum(
+            np.nan_to_num(levels, nan=float(self.complete)), np.sqrt(self.opening.least_variance)
+        )
 
     def _moments(self) -> tuple[HostArray, HostArray]:
         scene = self.scene
@@ -160,8 +166,7 @@ class PictureDenoiser:
             return levels, lags
         if relative[1:].max() < _SAME_NOISE * relative[0] and relative[0] > 1:
             return levels, lags_of(np.sign(np.outer(axes[:, 0], axes[:, 0])))
-        spread = np.sqrt(np.maximum(np.diag(self.covariance), 1e-30))
-        unexplained = regress(self.covariance / np.outer(spread, spread), 1 << 18)[0] * spread
+        unexplained = self._unexplained()
         if bands >= VERY_FEW_BANDS and np.median(unexplained / levels) < 1:
             limits = self.opening.least_variance, unexplained**2
             unexplained = settle_factors(
@@ -175,6 +180,25 @@ class PictureDenoiser:
             ).levels
         levels = np.minimum(levels * np.clip(np.max(relative[bands // 2 :]), 0.5, 1), unexplained)
         return np.maximum(levels, np.sqrt(self.opening.least_variance)), lags
+
+    def _unexplained(self) -> HostArray:
+        """What the other bands cannot predict of each: more than its noise, if that is its own."""
+        spread = np.sqrt(np.maximum(np.diag(self.covariance), 1e-30))
+        return regress(self.covariance / np.outer(spread, spread), 1 << 18)[0] * spread
+
+    def _may_rise(self, levels: HostArray) -> bool:
+        """Whether the faintest principal picture, which has least texture, is rougher where bright."""
+        if len(levels) < 3:
+            return True
+        axes = np.linalg.eigh(self.covariance / np.outer(levels, levels))[1]
+        values = in_pictures.excerpt(self.values, 1 << 16)
+        ends = np.stack([axes[:, 0], np.ones(len(levels))], axis=1) / levels[:, None]
+        faint, bright = to_host(values @ self.scene.send(ends)).transpose(2, 0, 1)
+        steps, bright = np.diff(faint).ravel() ** 2, (bright[:, 1:] + bright[:, :-1]).ravel()
+        if len(steps) < 256:
+            return False
+        dark, light = np.quantile(bright, [0.25, 0.75])
+        return bool(steps[bright >= light].mean() > 1.5 * steps[bright <= dark].mean())
 
     def denoise(self, effort: str, fill: bool) -> Estimate:
         scene, xp, noise = self.scene, self.xp, self.noise.elements

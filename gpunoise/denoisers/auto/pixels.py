@@ -11,7 +11,7 @@ from gpunoise.ops.inlier_weights import Weights, band_table, inlier_weights
 from gpunoise.ops.row_posteriors import RowPosteriors, row_posteriors
 
 _WEAK_PRIOR = 0.01
-_FAR_OUT = 5.0
+_FAR_OUT, _GROSS = 5.0, 15.0
 _MOST_EXACT_RANK = 24
 """Above it, a posterior for every pixel is costly, and gains little on noise so faint."""
 _EMPHASIS_FLOOR = 0.5
@@ -76,6 +76,7 @@ class PixelModel:
         astray = noise.share + noise.share_at_clip
         distance = np.minimum(np.ptp(noise.box, axis=0) ** 2 / 4, 100 * noise.spread**2)
         self._unsorted = send(1 / (noise.variance + 4 * astray * distance))
+        self._reach = send(scene.limits + np.ptp(scene.limits, axis=0) * [[-1], [1]])
         self._far_out = send(_FAR_OUT * np.sqrt(noise.variance))
         # The mean over bands of a pixel's variance over the band's, as a quadratic in coefficients.
         a, b, c = noise.curve / noise.variance / len(mean)
@@ -110,9 +111,27 @@ class PixelModel:
 
     def first_fit(self, data: Array, shift: Array | None) -> Fit:
         """The fit to spectra with gaps, before anything is known of their outliers."""
-        absent = self.xp.isnan(data)
-        weight = ~absent * self._unsorted
-        return self.fit(weight, weight * self.xp.where(absent, 0, _less(data, shift)))
+        xp, absent = self.xp, self.xp.isnan(data)
+        weight, values = ~absent * self._unsorted, xp.where(absent, 0, _less(data, shift))
+        fit = self.fit(weight, target := weight * values)
+        # A gross outlier drags the fit so far that all bands would seem outliers, so it goes first.
+        misfit = xp.abs(values - fit.signal)
+        misfit *= xp.sqrt(weight)
+        at = xp.flatnonzero(misfit.max(axis=1) > _GROSS)
+        if not len(at):
+            return fit
+        misfit, values, start = misfit[at], values[at], weight[at]
+        count = (start > 0).sum(axis=1, keepdims=True).astype(misfit.dtype)
+        for _ in range(4):
+            scale = xp.maximum(3 * misfit.sum(axis=1, keepdims=True) / count, _FAR_OUT)
+            trust = start / (1 + (misfit / scale) ** 2) ** 3
+            better = self.fit(trust, trust * values)
+            misfit = xp.abs(values - better.signal) * xp.sqrt(start)
+            start = xp.where(misfit > 2 * scale, 0, start)
+            misfit *= start > 0
+        fit.signal[at], fit.variance[at] = better.signal, better.variance
+        weight[at], target[at] = trust, trust * values
+        return fit
 
     def fit(self, weight: Array, target: Array) -> Fit:
         posterior = self.solve(weight, target)
@@ -145,11 +164,17 @@ class PixelModel:
         """(pixels,): weights under which bright, noisy pixels do not drown the others."""
         return 1 / (self.relative_variance(self.project(values)) + _EMPHASIS_FLOOR)
 
+    def within_reach(self, values: Array) -> Array:
+        """Limit `values`, in place. Where a band says nothing, its fit could run away."""
+        self.xp.maximum(values, self._reach[0], out=values)
+        return self.xp.minimum(values, self._reach[1], out=values)
+
     def gaussianise(self, data: Array, shift: Array | None, rounds: int) -> Array:
         """(pixels, bands) `data` as if it had plain noise only. Empty pixels are the mean."""
         xp = self.xp
         if not self.is_linear:
-            return self.weigh(data, shift, self.first_fit(data, shift), rounds).gaussianised
+            weights = self.weigh(data, shift, self.first_fit(data, shift), rounds)
+            return self.within_reach(weights.gaussianised)
         values = _less(data, shift)
         misfit = self.signal(coefficients := self.project(values))
         misfit -= values

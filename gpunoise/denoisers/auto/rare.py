@@ -105,7 +105,10 @@ class RareFinder:
         if others is not None:
             rare = self._shared(residual, xp.where(xp.isnan(others), 0, others) * self._trusted)
         rare += in_spot * (xp.clip(residual - rare, *self._limits) @ self._axes @ self._axes.T)
-        return rare + alone * (residual - rare)
+        # One or two values far out are outliers, even in a pixel that is rare.
+        beyond = xp.abs(residual) > self._limits[1]
+        beyond &= (beyond & (residual != 0)).sum(axis=1, keepdims=True) <= 2
+        return rare + alone * xp.where(beyond, 0, residual - rare)
 
     def _shared(self, own: Array, others: Array) -> Array:
         """What each residual has in common with its neighbours'."""

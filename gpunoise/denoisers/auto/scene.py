@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray
+from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks, thread_count
 from gpunoise.denoisers import Progress
@@ -50,6 +50,10 @@ class Scene:
         self.xp, self.bands = self.found.cube.xp, len(self.found.active)
         self.rows, self.cols, _ = self.found.cube.shape
         self.convert = self.units.on(self.xp, self.found.cube.dtype, self.dtype)
+        found = self.found
+        extremes = found.extremes if found.fences is None else to_host(found.fences)
+        self.limits = (extremes - self.units.offset) / self.units.scale
+        """(2, bands): the range of the data."""
 
     def send(self, values: HostArray) -> Array:
         """`values` on the device, in the working type."""

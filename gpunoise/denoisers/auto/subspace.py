@@ -28,6 +28,11 @@ _LEFT_OVER = 0.015
 """The variance that the non-local filter leaves in a picture of pure noise."""
 
 
+def most_rank(information: HostArray) -> int:
+    """A pixel's coefficients must be well outnumbered by what its bands tell."""
+    return int(np.clip(round(information.sum()) // 2, 1, MAX_RANK))
+
+
 class Moments:
     """The weighted mean and covariance of spectra near `centre`, summed in parts."""
 
@@ -114,7 +119,13 @@ class Subspace:
         limits = least * self._gain, opening.most_variance / noise.information * self._gain
         levels = levels * np.sqrt(self._gain)
         factors = settle_factors(
-            covariance, pixels, levels, fitted.lags, MAX_RANK, limits, learn_lags=False
+            covariance,
+            pixels,
+            levels,
+            fitted.lags,
+            most_rank(noise.information),
+            limits,
+            learn_lags=False,
         )
         self._smoother = SpectralSmoother(factors)
         loadings = self._loadings(factors, _LEAST_ENERGY if blurred else 1.0)

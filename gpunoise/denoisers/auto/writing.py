@@ -12,6 +12,8 @@ from gpunoise.denoisers.auto.rare import AROUND, RareFinder
 from gpunoise.denoisers.auto.scene import Window
 from gpunoise.noise.elements import ElementNoise
 
+_BEYOND_RANGE = 0.1
+
 
 class Estimate(NamedTuple):
     """signal = mean + coefficients · basisᵀ, in standard units."""
@@ -38,9 +40,13 @@ class Writer:
         self._deviation = send(np.sqrt(noise.variance))
         truncated = noise.bounds.truncated_at * scene.units.scale + scene.units.offset
         limits = np.where(np.isinf(truncated), opening.bounds.clipped_at, truncated)
-        self._limits = None
-        if np.isfinite(limits).any():
-            self._limits = self.xp.asarray(limits.astype(scene.convert.offset.dtype))
+        # No value, however little is known of it, strays far from the data's range.
+        reach = scene.limits + _BEYOND_RANGE * np.ptp(scene.limits, axis=0) * [[-1], [1]]
+        limits = np.where(np.isinf(limits), reach * scene.units.scale + scene.units.offset, limits)
+        stored = scene.convert.offset.dtype
+        self._limits = self.xp.asarray(
+            limits.clip(np.finfo(stored).min, np.finfo(stored).max).astype(stored)
+        )
 
     def write(self) -> None:
         scene = self.scene
@@ -94,8 +100,7 @@ class Writer:
         if self._kept is not None:
             signal += xp.where(xp.isnan(residual), 0, self._kept * residual)
         values = self.scene.convert.restore(signal)
-        if self._limits is not None:
-            xp.maximum(values, self._limits[0], out=values)
-            xp.minimum(values, self._limits[1], out=values)
+        xp.maximum(values, self._limits[0], out=values)
+        xp.minimum(values, self._limits[1], out=values)
         absent = xp.zeros(stored.shape, np.bool_) if self.fill else xp.isnan(stored)
         self.scene.found.write(self.output, window, values, absent)
