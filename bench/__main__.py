@@ -13,6 +13,8 @@ from gpunoise.backend import cuda
 from gpunoise.backend.threads import thread_count
 
 SUITES = (
+    "auto_quality",
+    "auto_speed",
     "primitives",
     "tucker_speed",
     "tucker_quality",

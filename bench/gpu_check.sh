@@ -31,9 +31,9 @@ step() {
 }
 
 cuda_tests=("$python" -m pytest -q -m cuda -p no:cacheprovider --tb=short)
-kernel_tests=(tests/test_{estimator_ops,responsibilities,row_posteriors,wavelets}.py -k "not every_")
+kernel_tests=(tests/test_{estimator_ops,group_ops,inlier_weights,responsibilities,row_posteriors,wavelets}.py -k "not every_")
 step tests 190 "${cuda_tests[@]}"
-step benchmarks 150 "$python" -m bench primitives wavelet_speed estimator_speed tucker_speed \
+step benchmarks 150 "$python" -m bench auto_speed primitives wavelet_speed tucker_speed estimator_speed \
     --device cuda --json "$results/figures.json"
 # CuPy's pool would hide an overrun inside one of its large allocations.
 for tool in memcheck racecheck; do

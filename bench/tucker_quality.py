@@ -5,23 +5,11 @@ import time
 import numpy as np
 
 import gpunoise as gn
+from bench.peers import tuned_hooi
 
 SCENES = ("jasper_ridge", "reno", "samson", "cave")
 CASES = ("gaussian", "non-iid", "mixed", "speckle", "gaussian-speckle", "clipped", "truncated")
 SEEDS = (11, 12, 13)
-
-
-def tuned_hooi(clean, noisy):
-    """The best MPSNR over spatial ranks of 35, 70 and 100% and spectral ranks of 3 and 5."""
-    from tensorly import tucker_to_tensor
-    from tensorly.decomposition import tucker
-
-    rows, cols, _ = noisy.shape
-    return max(
-        gn.metrics.mpsnr(clean, tucker_to_tensor(tucker(noisy, ranks)))
-        for share in (0.35, 0.7, 1)
-        for ranks in [(round(share * rows), round(share * cols), bands) for bands in (3, 5)]
-    )
 
 
 def blind_quality(context):

@@ -75,27 +75,34 @@ def against_transcription(context):
         }
 
 
-def paper_size(context):
-    """`denoise` with no settings on 1280×307×191 float32, a scene tiled with flips."""
+def tiled_scene(context, shape):
+    """The base scene's name, and that scene tiled with flips, on the device."""
     name, scene = base_scene(context)
-    scene = scene[:, :, : PAPER_SHAPE[2]].astype(np.float32)
-    padding = [(0, size - held) for size, held in zip(PAPER_SHAPE, scene.shape, strict=True)]
-    scene = context.xp.asarray(np.pad(scene, padding, mode="symmetric"))
+    scene = scene[:, :, : shape[2]].astype(np.float32)
+    padding = [(0, size - held) for size, held in zip(shape, scene.shape, strict=True)]
+    return name, context.xp.asarray(np.pad(scene, padding, mode="symmetric"))
+
+
+def measure_in_a_process(noisy, method):
+    gn.denoise(noisy[:100, :100], method)  # fills the cache of compiled code
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := Path(folder) / "cube.npy", noisy)
+        printed = subprocess.check_output([sys.executable, "-c", MEASURE_PEAK, path, method])
+    return dict(zip(("Seconds", "Process peak / cube bytes"), json.loads(printed), strict=True))
+
+
+def paper_size(context):
+    """BGMM-Tucker with no settings on 1280×307×191 float32, a scene tiled with flips."""
+    name, scene = tiled_scene(context, PAPER_SHAPE)
     for case in ("gaussian", "mixed", "speckle", "clipped", "truncated"):
         noisy = gn.simulate.noise_case(scene, case, seed=0).noisy
         row = {"Scene": name, "Case": case}
         if context.on_gpu:
-            row["Seconds"] = context.seconds(partial(gn.denoise, noisy), 0)
-            from_host = partial(gn.denoise, noisy.get(), device="cuda")
+            row["Seconds"] = context.seconds(partial(gn.bgmm_tucker, noisy), 0)
+            from_host = partial(gn.bgmm_tucker, noisy.get(), device="cuda")
             yield row | {"With transfers, s": context.seconds(from_host, 0, warm_up=False)}
             continue
-        gn.denoise(noisy[:100, :100])  # fills the cache of compiled code
-        with tempfile.TemporaryDirectory() as folder:
-            np.save(path := Path(folder) / "cube.npy", noisy)
-            seconds, peak = json.loads(
-                subprocess.check_output([sys.executable, "-c", MEASURE_PEAK, path])
-            )
-        yield row | {"Seconds": seconds, "Process peak / cube bytes": peak}
+        yield row | measure_in_a_process(noisy, "bgmm-tucker")
 
 
 def demo(context):

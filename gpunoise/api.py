@@ -204,4 +204,8 @@ def denoise(cube: Any, method: str = "auto", **options: Any) -> Any:
     """
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
+    if method != "auto" and (own := sorted({"effort", "fill", "noise", "sigma"} & set(options))):
+        raise TypeError(
+            f"Cannot set {', '.join(own)} for {method}: only the method 'auto' has that."
+        )
     return METHODS[method](cube, **options)

@@ -13,15 +13,20 @@ def planted_tucker(rng, shape=(36, 32, 24), ranks=(5, 6, 4)):
     return 0.2 * cube / cube.std()
 
 
-def landscape(rng, shape=(40, 36, 32), materials=4):
+def landscape(rng, shape=(40, 36, 32), materials=4, texture=0.5):
     """Mixtures of a few smooth spectra in textured patches, with each band spanning [0, 1]."""
     rows, cols, bands = shape
-    fields = gaussian_filter(rng.normal(size=(rows, cols, materials)), (3, 3, 0))
-    shares = np.exp(2 * fields / fields.std() + 0.5 * rng.normal(size=fields.shape))
+    patches = gaussian_filter(rng.normal(size=(rows, cols, materials)), (3, 3, 0))
+    shares = np.exp(2 * patches / patches.std() + texture * rng.normal(size=patches.shape))
     spectra = gaussian_filter(rng.random((materials, bands)), (0, 1.5))
     cube = shares / shares.sum(axis=2, keepdims=True) @ spectra
     cube -= cube.min(axis=(0, 1))
     return cube / cube.max(axis=(0, 1))
+
+
+def fields(rng, shape):
+    """A landscape without fine texture, so that neighbours tell of each other."""
+    return landscape(rng, shape, texture=0)
 
 
 def noisy_landscape(rng, shape=(40, 36, 32), sigma=0.05):

@@ -56,6 +56,22 @@ def test_denoise_replaces_a_file_only_when_told(run, noisy, tmp_path):
     assert names(tmp_path) == ["in.npy", "out.npy"]
 
 
+def test_a_noise_model_is_saved_and_used(run, noisy):
+    noisy[:, 7, 3], noisy[5, 5] = 0, np.nan
+    np.save("in.npy", noisy)
+    status, out = run("fit-noise in.npy sensor.json --device cpu")
+    assert status == 0
+    assert "dead lines in 1 of 32 bands" in out
+    assert "--overwrite" in run("fit-noise in.npy sensor.json")[0]
+    assert (
+        run("denoise in.npy out.npy --noise sensor.json --fill --effort low --device cpu")[0] == 0
+    )
+    expected = gn.denoise(noisy, noise=gn.NoiseModel.load("sensor.json"), fill=True, effort="low")
+    np.testing.assert_array_equal(np.load("out.npy"), expected)
+    assert run("denoise in.npy same.npy --sigma 0 --device cpu")[0] == 0
+    np.testing.assert_allclose(np.load("same.npy")[:, 8:], noisy[:, 8:], atol=1e-3)
+
+
 def test_the_gpu_is_picked_and_named(run, noisy, emulated):
     status, out = run("denoise in.npy out.npy")
     assert (status, out.splitlines()[0]) == (0, "Device: Emulated GPU")

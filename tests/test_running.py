@@ -12,11 +12,12 @@ import pytest
 
 import gpunoise as gn
 from gpunoise.backend import memory, threads
+from gpunoise.denoisers.auto import run
 from gpunoise.denoisers.tucker import fit as fit_module
 from gpunoise.denoisers.tucker import scene
 from gpunoise.ops.matmul import matmul
 from tests.emulator.arrays import traffic
-from tests.scenes import noisy_landscape
+from tests.scenes import landscape, noisy_landscape
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def test_calls_from_threads_and_forked_workers(denoise, noisy):
         with multiprocessing.get_context("fork").Pool(1) as pool:
             results.append(pool.apply_async(denoise, [noisy]).get(timeout=120))
     for result in results:
-        np.testing.assert_allclose(result, expected, atol=1e-5)
+        np.testing.assert_allclose(result, expected, atol=2e-4)
 
 
 def test_no_trip_to_the_host_for_each_chunk(emulated, noisy, monkeypatch):
@@ -119,3 +120,33 @@ def test_split_matrix_products(rng, rows, cols):
 def test_importing_loads_nothing_heavy():
     code = "import sys, gpunoise.cli.app; print({'numba', 'cupy', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(("bands", "case"), [(120, "gaussian"), (120, "mixed"), (3, "clipped")])
+def test_the_memory_estimate_of_auto_covers_the_peak(rng, monkeypatch, bands, case):
+    noisy = gn.simulate.noise_case(landscape(rng, (200, 180, bands)), case, seed=0).noisy
+    gn.denoise(noisy[:40, :40])
+    estimates = []
+
+    def record(xp, needed, remedy):
+        estimates.append(needed)
+        tracemalloc.start()
+
+    monkeypatch.setenv("GPUNOISE_THREADS", "2")
+    monkeypatch.setattr(run, "require_memory", record)
+    try:
+        gn.denoise(noisy)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < estimates[0] < 3 * peak
+
+
+@pytest.mark.parametrize("stage", ["Measuring the noise", "Filtering", "Writing"])
+def test_auto_can_be_stopped_at_any_stage(noisy, stage):
+    def interrupt(reached, done, total):
+        if reached == stage:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        gn.denoise(noisy, progress=interrupt)

@@ -43,7 +43,8 @@ def demo(
     overwrite = overwrite or output == DEMO_PICTURE
     files.check_figure(output, overwrite)
     chosen = terminal.choose_device(device)
-    clean, noisy = gpunoise.simulate.noise_case(demo.indian_pines(), case, seed=seed)
+    recorded = demo.indian_pines()
+    clean, noisy = gpunoise.simulate.noise_case(recorded, case, seed=seed)
     print(f"Scene:  Indian Pines, {terminal.describe_shape(clean.shape)}, with {case} noise")
     started = time.perf_counter()
     with terminal.progress_bar() as progress:
@@ -52,7 +53,10 @@ def demo(
     before, after = (gpunoise.metrics.band_psnr(clean, cube) for cube in (noisy, denoised))
     print(f"PSNR:   {before.mean():.2f} dB before, {after.mean():.2f} dB after")
     print(f"Time:   {seconds:.2f} s")
-    files.save_figure(demo.draw(clean, noisy, denoised, before, after), output, overwrite)
+    with terminal.progress_bar() as progress:
+        restored = gpunoise.denoise(recorded, method, device=chosen, progress=progress)
+    figure = demo.draw(recorded, restored, clean, noisy, denoised, (before.mean(), after.mean()))
+    files.save_figure(figure, output, overwrite)
     print(f"Saved:  {output}")
 
 
@@ -61,6 +65,10 @@ def denoise(
     source: Source,
     output: Annotated[Path, typer.Argument(metavar="OUT", help="The .npy file to write.")],
     method: Method = "auto",
+    effort: Annotated[str | None, typer.Option(help="low, normal (the default) or high.")] = None,
+    fill: Annotated[bool, typer.Option("--fill", help="Inpaint missing values.")] = False,
+    sigma: Annotated[float | None, typer.Option(help="The noise level, if it is known.")] = None,
+    noise: Annotated[Path | None, typer.Option(help="A noise model from fit-noise.")] = None,
     device: Device = "auto",
     channel_axis: ChannelAxis = None,
     nodata: NoData = None,
@@ -75,16 +83,52 @@ def denoise(
     if output.suffix.lower() != ".npy":
         raise ValueError(f"Cannot write {output}: the output's name must end in .npy.")
     files.check_output(output, overwrite, source)
+    model = None if noise is None else gpunoise.NoiseModel.load(noise)
+    options = {"effort": effort, "fill": fill or None, "sigma": sigma, "noise": model}
+    given = {name: value for name, value in options.items() if value is not None}
     chosen = terminal.choose_device(device)
     started = time.perf_counter()
     with terminal.progress_bar() as progress:
         denoised = gpunoise.denoise(
-            cube, method, channel_axis=channel_axis, nodata=nodata, device=chosen, progress=progress
+            cube,
+            method,
+            channel_axis=channel_axis,
+            nodata=nodata,
+            device=chosen,
+            progress=progress,
+            **given,
         )
     with files.replacing(output, overwrite) as stream:
         np.save(stream, denoised)
     print(f"Saved:  {output}, {terminal.describe_shape(denoised.shape)} {denoised.dtype}")
     print(f"Time:   {time.perf_counter() - started:.2f} s")
+
+
+@app.command()
+def fit_noise(
+    source: Source,
+    output: Annotated[Path | None, typer.Argument(metavar="[OUT]", help="A .json file.")] = None,
+    device: Device = "auto",
+    channel_axis: ChannelAxis = None,
+    nodata: NoData = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Say what kinds of noise a scene has, and save the model for denoise --noise."""
+    from gpunoise.cli import describe, files, terminal
+
+    cube = files.read_array(source)
+    if output is not None:
+        files.check_output(output, overwrite, source)
+    chosen = terminal.choose_device(device)
+    with terminal.progress_bar() as progress:
+        model = gpunoise.fit_noise(
+            cube, channel_axis=channel_axis, nodata=nodata, device=chosen, progress=progress
+        )
+    print(describe.noise(model))
+    if output is not None:
+        with files.replacing(output, overwrite) as stream:
+            stream.write(model.to_json().encode())
+        print(f"Saved:  {output}")
 
 
 @app.command()

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from gpunoise.backend.arrays import HostArray
 
 _FALSE_COLOUR = [50, 27, 17]  # near infrared, red and green
+_NOISY_BAND = 198  # at the end of the spectrum, where little light arrives
 
 
 def indian_pines() -> HostArray:
@@ -16,20 +17,30 @@ def indian_pines() -> HostArray:
 
 
 def draw(
-    clean: HostArray, noisy: HostArray, denoised: HostArray, before: HostArray, after: HostArray
+    recorded: HostArray,
+    restored: HostArray,
+    clean: HostArray,
+    noisy: HostArray,
+    denoised: HostArray,
+    decibels: tuple[float, float],
 ) -> Figure:
-    """The three cubes in false colour, over the PSNR of each band `before` and `after`."""
-    figure = Figure(figsize=(10, 5.6), dpi=100, layout="constrained")
-    axes = figure.subplot_mosaic("abc;ppp", height_ratios=[2, 1])
+    """A band with the sensor's own noise, over the scene with added noise in false colour."""
+    figure = Figure(figsize=(8.4, 6), dpi=100, layout="constrained")
+    own, added = figure.subplots(2, 3)
+    before, after = recorded[:, :, _NOISY_BAND], restored[:, :, _NOISY_BAND]
+    low, high = np.percentile(before, [1, 99])
+    titles = f"Band {_NOISY_BAND + 1} as recorded", "Denoised", "Removed"
+    for axes, band, title in zip(
+        own, (before, after, before - after + (low + high) / 2), titles, strict=True
+    ):
+        axes.imshow(band, cmap="gray", vmin=low, vmax=high, interpolation="nearest")
+        axes.set_title(title)
     low, high = np.nanpercentile(clean[:, :, _FALSE_COLOUR], [1, 99], axis=(0, 1))
-    titles = f"Noisy, {before.mean():.1f} dB", f"Denoised, {after.mean():.1f} dB", "Original"
-    for name, cube, title in zip("abc", (noisy, denoised, clean), titles, strict=True):
+    titles = f"Noise added, {decibels[0]:.1f} dB", f"Denoised, {decibels[1]:.1f} dB", "As recorded"
+    for axes, cube, title in zip(added, (noisy, denoised, clean), titles, strict=True):
         colours = np.nan_to_num((cube[:, :, _FALSE_COLOUR] - low) / (high - low)).clip(0, 1)
-        axes[name].imshow(colours, interpolation="nearest")
-        axes[name].set_title(title)
-        axes[name].set_axis_off()
-    axes["p"].plot(after, label="Denoised")
-    axes["p"].plot(before, label="Noisy", color="gray")
-    axes["p"].set(xlabel="Band", ylabel="PSNR (dB)", xlim=(0, len(after) - 1))
-    axes["p"].legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+        axes.imshow(colours, interpolation="nearest")
+        axes.set_title(title)
+    for axes in figure.axes:
+        axes.set_axis_off()
     return figure

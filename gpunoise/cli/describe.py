@@ -1,4 +1,4 @@
-"""The facts that `gpunoise info` prints."""
+"""The facts that `gpunoise info` and `gpunoise fit-noise` print."""
 
 import platform
 from importlib.metadata import version
@@ -13,6 +13,7 @@ from gpunoise.backend.threads import thread_count
 from gpunoise.cli.files import read_array
 from gpunoise.cli.terminal import describe_shape
 from gpunoise.inputs import as_cube
+from gpunoise.noise.model import NoiseModel
 from gpunoise.noise.survey import survey
 
 
@@ -44,3 +45,10 @@ def file(path: Path, channel_axis: int | None, nodata: float | None) -> dict[str
         facts["Empty pixels"] = f"{1 - found.occupied.mean():.1%}"
         facts["Range"] = f"{found.extremes.min():g} to {found.extremes.max():g}"
     return facts
+
+
+def noise(model: NoiseModel) -> str:
+    low, middle, high = np.quantile(model.sigma, [0, 0.5, 1])
+    spread = f", from {low:.4g} to {high:.4g} over the bands" * (len(model.sigma) > 1)
+    lines = [f"Sigma:  {middle:.4g}{spread}", f"Signal: {model.subspace_size} spectra"]
+    return "\n".join(lines + [f"Found:  {finding}" for finding in model.findings()])

@@ -4,10 +4,10 @@ import numpy as np
 from scipy.ndimage import binary_opening
 
 from gpunoise.backend.arrays import Array, namespace, to_host
+from gpunoise.noise.stripes import LEAST_LENGTH
 from gpunoise.noise.survey import Survey
 
 _PROBES = 16
-_LEAST_LENGTH = 12
 _WIDEST = 4
 """More constant lines side by side are fill, or a flat part of the scene."""
 
@@ -15,7 +15,7 @@ _WIDEST = 4
 def find_dead_lines(found: Survey, axis: int) -> Array | None:
     """(rows or cols, bands): the value of each dead row (`axis` 0) or column (1), else NaN."""
     xp, length = found.cube.xp, found.cube.shape[1 - axis]
-    if length < _LEAST_LENGTH or found.cube.shape[axis] <= 2 * _WIDEST:
+    if length < LEAST_LENGTH or found.cube.shape[axis] <= 2 * _WIDEST:
         return None
 
     def read(lines: Array | slice, along: Array | slice) -> Array:
@@ -38,7 +38,7 @@ def find_dead_lines(found: Survey, axis: int) -> Array | None:
     for start in range(0, len(lines), step):
         some = xp.asarray(lines[start : start + step])
         low, high, count = _extremes(read(some, slice(None)))
-        confirmed = (low == high) & (count >= _LEAST_LENGTH) & xp.asarray(suspect)[some]
+        confirmed = (low == high) & (count >= LEAST_LENGTH) & xp.asarray(suspect)[some]
         dead[some] = xp.where(confirmed, low, np.nan)
     return dead if bool((~xp.isnan(dead)).any()) else None
 

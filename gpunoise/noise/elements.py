@@ -100,19 +100,11 @@ class ElementNoise:
         """
         odds = self.odds_in_box
         at_clip = self.share_at_clip / np.maximum(1 - self.share - self.share_at_clip, 1e-3)
-        return BandParameters(
-            *self.bounds.clipped_at,
-            *self.bounds.truncated_at,
-            *self.box,
-            odds,
-            odds * np.minimum(_FIRST_SHARE / self.share, 1),
-            at_clip,
-            1 / self.spread,
-            *self.curve * exposure,
-            self.margin * exposure,
-            self.clarity,
-            np.ones_like(odds) if impute else np.minimum(1 / self.information, _MOST_GAIN),
-        )
+        rows = [*self.bounds.clipped_at, *self.bounds.truncated_at, *self.box]
+        rows += [odds, odds * np.minimum(_FIRST_SHARE / self.share, 1), at_clip]
+        rows += [1 / self.spread, *self.curve * exposure, self.margin * exposure, self.clarity]
+        rows += [np.minimum(1 / self.information, 1 if impute else _MOST_GAIN)]
+        return BandParameters(*rows)
 
     def with_outliers(self, sums: HostArray, pixels: int) -> "ElementNoise":
         """After an EM step on the shares, from the sums of `inlier_weights` over `pixels`."""

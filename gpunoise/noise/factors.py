@@ -154,7 +154,8 @@ def settle_factors(
 ) -> Factors:
     """Refine `levels`, within the limits of their `variances`, and `lags` until they settle."""
     limits = np.sqrt(variances[0]), np.sqrt(np.maximum(*variances))
-    levels, margins, annealed = levels.clip(*limits), [], lags.any()
+    levels, annealed = levels.clip(*limits), bool(lags.any())
+    margins: list[float] = []
     for _ in range(60 if len(levels) < 64 else 24):
         margin = margins.pop(0) if margins else 1.0
         factors = Factors.of(covariance, pixels, levels, lags, most_rank, margin)

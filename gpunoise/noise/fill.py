@@ -23,9 +23,8 @@ def find_fill(cube: Cube) -> HostArray | None:
     at = at[:, :, None] + np.indices((_SIDE, _SIDE)).reshape(2, 1, -1)
     squares = to_host(cube.read((xp.asarray(at[0]), xp.asarray(at[1]))))
     absent = np.isnan(squares)
-    solid = ((squares == squares[:, :1]) | absent).all(axis=(1, 2)) & ~absent.all(axis=2).any(
-        axis=1
-    )
+    solid = np.all((squares == squares[:, :1]) | absent, axis=(1, 2))
+    solid &= np.isfinite(squares).max(axis=2).min(axis=1)
     if not solid.any():
         return None
     spectra = xp.asarray(np.unique(np.nan_to_num(squares[solid, 0]), axis=0))

@@ -115,26 +115,25 @@ def _fit(data: _Histograms) -> tuple[HostArray, HostArray, HostArray]:
         np.log(0.7 * deviation[band]),
         np.log(share / (1 - share)),
     )
+    best: HostArray
     best = trial = np.stack(start, axis=1).astype(np.float32)
-    edges = np.tile(np.float32([0.2, 0.8]) * _BINS, (len(band), 1))
+    edges = np.tile(np.array([0.2, 0.8], np.float32) * _BINS, (len(band), 1))
     likelihood, step, reach = np.full(len(band), -np.inf), np.zeros_like(best), np.ones(len(band))
     for done in range(_STEPS):
         reached, new_edges, new_step = _evaluate(
             _Histograms(*(part[band] for part in data)), trial, edges
         )
         better = reached > likelihood
-        likelihood, reach = (
-            np.maximum(reached, likelihood),
-            np.where(better, np.minimum(2 * reach, 1), reach / 3),
-        )
-        best, edges, step = (
-            np.where(better[:, None], *pair)
-            for pair in ((trial, best), (new_edges, edges), (new_step, step))
+        likelihood = np.maximum(reached, likelihood)
+        reach = np.where(better, np.minimum(2 * reach, 1), reach / 3)
+        best[better], edges[better], step[better] = (
+            trial[better],
+            new_edges[better],
+            new_step[better],
         )
         if done >= _FIRST_CUT:
-            hopeful = likelihood > rival[band] - totals.sum(axis=1)[band] * 0.05 / 2 ** (
-                done - _FIRST_CUT
-            )
+            slack = 0.05 / 2 ** (done - _FIRST_CUT) * totals.sum(axis=1)
+            hopeful = likelihood > (rival - slack)[band]
             band, best, edges, step, reach, likelihood = (
                 part[hopeful] for part in (band, best, edges, step, reach, likelihood)
             )

@@ -44,19 +44,24 @@ def excerpt(picture: Array, pixels: int) -> Array:
     return picture
 
 
+def _neighbours(picture: Array) -> list[Array]:
+    """The picture moved by one pixel in each of the eight directions."""
+    rows, cols, _ = picture.shape
+    padded = namespace(picture).pad(picture, ((1, 1), (1, 1), (0, 0)), mode="reflect")
+    shifts = [shift for shift in np.ndindex(3, 3) if shift != (1, 1)]
+    return [padded[down : down + rows, across : across + cols] for down, across in shifts]
+
+
 def local_medians(picture: Array) -> tuple[Array, Array]:
     """The median of each pixel's eight neighbours, and a robust variance of them."""
     xp, (rows, cols, bands) = namespace(picture), picture.shape
-    padded = xp.pad(picture, ((1, 1), (1, 1), (0, 0)), mode="reflect")
+    neighbours = _neighbours(picture)
     medians, variances = xp.empty((2, *picture.shape), picture.dtype)
     step = max(1, chunk_elements(xp) // (4 * cols * bands))
 
     def fill(top: int) -> None:
-        bottom = min(top + step, rows)
-        shifts = [(down, across) for down, across in np.ndindex(3, 3) if (down, across) != (1, 1)]
-        around = [
-            padded[top + down : bottom + down, across : across + cols] for down, across in shifts
-        ]
+        bottom = top + step
+        around = [neighbour[top:bottom] for neighbour in neighbours]
         for first, second in _SORTING_NETWORK:
             pair = around[first], around[second]
             around[first], around[second] = xp.minimum(*pair), xp.maximum(*pair)
@@ -82,6 +87,8 @@ def find_impulses(picture: Array, extremes: HostArray) -> tuple[HostArray, HostA
     typical = xp.sort(xp.ascontiguousarray(squares[::3].T), axis=1)[:, len(squares) // 6] / 0.53
     floor = xp.maximum(typical, xp.asarray((np.ptp(extremes, axis=0) / 30) ** 2, picture.dtype))
     isolated = squares > 16 * xp.maximum(variances.reshape(squares.shape), floor)
+    for neighbour in _neighbours(picture):  # a pixel of a thin line has its like beside it
+        isolated &= ((picture - neighbour) ** 2 > 4 * floor).reshape(squares.shape)
     low, high = xp.asarray(extremes.astype(picture.dtype))
     at_ends = [isolated & side.reshape(squares.shape) for side in (picture <= low, picture >= high)]
     count, *ends = to_host(xp.stack([kind.sum(axis=0) for kind in (isolated, *at_ends)]))
@@ -89,10 +96,8 @@ def find_impulses(picture: Array, extremes: HostArray) -> tuple[HostArray, HostA
     at_ends = np.sum(ends, axis=0)
     on_both = (np.min(ends, axis=0) >= 3) & (at_ends > count / 4)
     between, many = np.stack([count - at_ends, at_ends]) > max(_LEAST_ISOLATED * len(squares), 20)
-    shares = np.stack([between * (count - at_ends), (on_both | between | many) * at_ends]) / len(
-        squares
-    )
-    return shares, np.sqrt(to_host(typical))
+    counts = np.stack([between * (count - at_ends), (on_both | between | many) * at_ends])
+    return counts / len(squares), np.sqrt(to_host(typical))
 
 
 def variance_curves(picture: Array, usable: Array, spread: HostArray) -> HostArray:
@@ -109,9 +114,7 @@ def variance_curves(picture: Array, usable: Array, spread: HostArray) -> HostArr
         count = int(np.isfinite(means).sum()) // _BRIGHTNESS_BINS // 2 * 2
         if count < 16:
             continue
-        bins = np.argsort(means)[: count * _BRIGHTNESS_BINS].reshape(_BRIGHTNESS_BINS, count)
-        # Each bin's blocks, laid out as a picture.
-        bins = bins.reshape(_BRIGHTNESS_BINS, -1, 2)
+        bins = np.argsort(means)[: count * _BRIGHTNESS_BINS].reshape(_BRIGHTNESS_BINS, -1, 2)
         details = (blocks - blocks.mean(axis=(1, 2), keepdims=True))[xp.asarray(bins)]
         darkest = np.nanmin(means) / spread[band]
         powers = (means[bins, None] / spread[band] - darkest) ** np.arange(3)
@@ -119,6 +122,7 @@ def variance_curves(picture: Array, usable: Array, spread: HostArray) -> HostArr
         # The quietest blocks set a bin's level, so all must first be made equally noisy.
         for step in range(4):
             scales = xp.asarray(guess[..., None, None] ** -0.5, picture.dtype)
+            # Each bin's blocks, laid out as a picture.
             mosaics = (details * scales).transpose(1, 3, 2, 4, 0)
             levels = picture_levels(mosaics.reshape(4 * count, 16, _BRIGHTNESS_BINS))
             if np.isnan(levels).any() or not levels.any():

@@ -76,6 +76,9 @@ class NoiseModel:
             elif not (np.isfinite(values) & (values >= low) & (values <= high)).all():
                 raise ValueError(f"The noise model's {name} must be finite, from {low} to {high}.")
             object.__setattr__(self, name, values)
+        for name in ("outlier_range", "clipped_at", "truncated_at"):
+            if (np.diff(getattr(self, name)) <= 0).any():
+                raise ValueError(f"The noise model's {name} must have its lower limit first.")
         if not isinstance(self.subspace_size, int):
             raise ValueError("The noise model's subspace_size must be an integer.")
 
@@ -141,9 +144,9 @@ class NoiseModel:
         content: dict[str, Any] = {"format": FORMAT, "version": VERSION}
         for field in fields(self):
             values = np.asarray(getattr(self, field.name))
-            content[field.name] = np.where(
-                np.isfinite(values), values.astype(object), None
-            ).tolist()  # type: ignore[call-overload]
+            plain = values.astype(object)
+            plain[~np.isfinite(values)] = None
+            content[field.name] = plain.tolist()
         lines = (f' "{name}": {json.dumps(value)}' for name, value in content.items())
         return "{\n" + ",\n".join(lines) + "\n}\n"
 

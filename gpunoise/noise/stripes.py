@@ -13,7 +13,7 @@ from scipy.special import expit
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 
 PARTS = 4
-LEAST_LINES = 16
+LEAST_LINES, LEAST_LENGTH = 16, 12
 _TREND_LINES = 15
 """What so many lines side by side have in common belongs to the scene."""
 _SURE = 5.0
@@ -72,7 +72,7 @@ def weigh_lines(residuals: LineMeans) -> Evidence:
         1 / total.astype(scatter.dtype), middle if scatter.shape[1] >= LEAST_LINES else 0
     )
     errors = np.where(scatter > 4 * usual, scatter, usual)
-    return Evidence(offsets, np.where((used >= 2) & (total >= 12), errors, np.inf))
+    return Evidence(offsets, np.where((used >= 2) & (total >= LEAST_LENGTH), errors, np.inf))
 
 
 def striped_bands(evidence: Evidence) -> HostArray:

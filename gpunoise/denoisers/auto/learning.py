@@ -5,261 +5,178 @@ analysis of those gives the subspace, and the residuals against it give the nois
 """
 
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, to_host
-from gpunoise.backend.memory import chunk_elements
-from gpunoise.backend.threads import map_chunks
+from gpunoise.backend.arrays import HostArray, to_host
 from gpunoise.denoisers.auto.destriping import remove_stripes
 from gpunoise.denoisers.auto.opening import FittedNoise, Opening
 from gpunoise.denoisers.auto.pixels import PixelModel
-from gpunoise.denoisers.auto.scene import Scene, Window
-from gpunoise.denoisers.auto.subspace import Moments, most_rank
+from gpunoise.denoisers.auto.sample import Sample
+from gpunoise.denoisers.auto.subspace import most_rank
 from gpunoise.noise.bounds import find_truncation
 from gpunoise.noise.elements import ElementNoise, uneven_bands
 from gpunoise.noise.factors import LAGS, Factors, colouring, settle_factors
 from gpunoise.noise.impulses import Impulses, find_impulses
 from gpunoise.noise.levels import regress
-from gpunoise.noise.stripes import LEAST_LINES
-from gpunoise.ops.inlier_weights import Weights
+from gpunoise.noise.stripes import LEAST_LENGTH, LEAST_LINES
 
-SAMPLE_ELEMENTS = 1 << 21
-SAMPLE_PIXELS = 1 << 15
 MAX_ROUNDS = 20
-_SETTLED, _IMPATIENCE = 0.012, 1.2
-"""A step, in noise deviations, that ends the rounds. Real scenes never quite settle, so it grows."""
+_SETTLED, _IMPATIENCE = 0.006, 1.2
+"""A step, in noise deviations, that ends the rounds. Real scenes never settle, so it grows."""
 _PAIRS = 400
 _PROBES = 12
 _LEAST_PIXEL_CORRELATION = 0.06
 
 
+class Learnt(NamedTuple):
+    model: PixelModel
+    """In the sample's subspace."""
+    noise: FittedNoise
+    levels: HostArray
+    """Of the noise in gaussianised values."""
+    saw_every_line: bool
+
+
 class Learner:
     def __init__(self, opening: Opening) -> None:
         self.opening, self.scene, self.xp = opening, opening.scene, opening.scene.xp
-        scene, xp = self.scene, self.xp
-        self.lines = _grid(scene)
-        rows, cols = self.lines
-        self.window: Window = rows[:, None], cols[None, :]
-        self.is_partial = len(rows) * len(cols) < scene.rows * scene.cols
-        if not self.is_partial:
-            self.window = np.s_[:, :]
-        data = scene.read(self.window)
-        self.shape, self.data = data.shape, data.reshape(-1, scene.bands)
-        absent = xp.isnan(self.data)
-        self.present = to_host(~absent.all(axis=1)).reshape(self.shape[:2])
-        self.pixels = max(int(self.present.sum()), 1)
-        ones, self.values = xp.ones(len(absent), scene.dtype), self.data.copy()
-        gaps = to_host(absent.sum(axis=0)) if bool(absent.any()) else np.zeros(scene.bands)
-        self.observed = (len(absent) - gaps) / self.pixels
-        self.most_rank = most_rank(self.observed)
-        self.complete = bool(self.observed.min() == 1)
-        xp.copyto(self.values, 0, where=absent)
-        self.centre = to_host(ones @ self.values) / np.maximum(len(absent) - gaps, 1)
-        xp.copyto(self.values, scene.send(self.centre), where=absent)
-        step = 2 * chunk_elements(xp) // scene.bands
-        self.chunks = [slice(start, start + step) for start in range(0, len(self.data), step)]
-        self.weights: list[Weights | None] = [None] * len(self.chunks)
-        self.emphasis: Array | None = None
-        self._lower = np.ones(scene.bands)
+        self.sample = Sample(self.scene, opening.noise.spread)
+        self.noise = replace(opening.noise, information=np.maximum(self.sample.observed, 0.02))
+        self._lags, self._lower = np.zeros((LAGS, self.scene.bands)), np.ones(self.scene.bands)
+        self._seek_impulses_in = 0 if self.sample.complete else 1
+        """The round, once gaps no longer pass for them."""
+        self._has_impulses = np.zeros(self.scene.bands, bool)
 
-    def learn(self) -> tuple[PixelModel, FittedNoise, HostArray]:
-        """A first subspace, the noise, and the noise levels of gaussianised values."""
-        opening, scene = self.opening, self.scene
-        noise = replace(opening.noise, information=np.maximum(self.observed, 0.02))
-        lags, before = np.zeros((LAGS, scene.bands)), None
+    def learn(self) -> Learnt:
+        scene, sample, given, before = self.scene, self.sample, self.opening.given, None
         for done in range(MAX_ROUNDS):
             scene.progress("Measuring the noise", done, MAX_ROUNDS)
-            limits = least, _ = opening.least_variance, opening.most_variance / noise.information
-            factors, moved = None, 0.0
-            if done < 2 or any(offsets is not None for offsets in scene.offsets):
-                factors, moved = self._destripe(lags, limits)
-            mean, variance, covariance = self._moments(self.values)
-            if factors is None or moved > 0.2:
-                factors = self._factorise(covariance, lags, limits)
-            else:
-                start = factors.levels, factors.lags
-                factors = settle_factors(covariance, self.pixels, *start, self.most_rank, limits)
-            loadings, lags = factors.loadings, factors.lags
-            if done == 0:
-                loadings = loadings / np.maximum(self.observed, 0.1)[:, None]
-                noise = replace(noise, curve=noise.curve * factors.levels**2)
-            noise = noise.with_signal(
-                mean, np.maximum(variance - noise.variance / noise.information, 0)
-            )
-            root = factors.root if lags.any() else None
-            model = PixelModel(scene, mean, loadings, noise, root)
-            sums = self._weigh(model)
-            freedom = self.pixels / max(self.pixels - 1 - model.rank, 1)
-            if done == 0 and self.complete:
-                noise = self._with_truncation(noise, model)
-            if done == (0 if self.complete else 1) and (
-                sorted_out := self._with_impulses(model, noise, sums)
-            ):
-                model, sums = sorted_out
-                noise, moved = model.noise, 1.0
-            noise = noise.with_outliers(sums, self.pixels)
-            # The more a band's fit rests on the band itself, the less its residuals can tell.
-            floor = factors.levels**2 * noise.information * np.clip(2 * model.leverage, 0.2, 1)
-            least = np.maximum(least, floor)
-            noise = noise.with_curve(sums, freedom / model.exposure, least, opening.most_variance)
-            noise = self._with_given(noise)
-            if noise.depends_on_signal:
-                self._emphasise(model)
-
-            deviation = np.sqrt(noise.variance)
+            factors, mean, variance, moved = self._update_subspace(done)
+            model, jumped = self._update_noise(done, factors, mean, variance)
+            deviation = np.sqrt(self.noise.variance)
             state = np.stack([mean, np.sqrt(np.maximum(variance, 0)), deviation])
             if before is None:
                 agreed = np.abs(np.log(deviation / factors.levels)).max() < 0.15
-                settled = self.complete and noise.is_plain and agreed and moved < 0.05
+                settled = sample.complete and self.noise.is_plain and agreed and moved < 0.05
             else:
                 steps = np.abs(state - before).max(axis=0) / deviation
-                settled = (
-                    max(np.quantile(steps, 0.9), steps.max() / 5, moved)
-                    < _SETTLED * _IMPATIENCE**done
-                )
-            if settled:
+                step = max(np.quantile(steps, 0.9), steps.max() / 5, moved)
+                settled = step < _SETTLED * _IMPATIENCE**done
+            if settled and not jumped and (before is None or done >= self._seek_impulses_in):
                 break
             before = state
 
-        given = opening.given
         if given is not None and given.band_correlation.any():
-            lags = given.band_correlation[scene.found.active].T
-        model = PixelModel(scene, mean, loadings, noise, colouring(lags) if lags.any() else None)
-        known = given is not None and given.pixel_correlation.any()
-        between_pixels = (
-            given.pixel_correlation if given and known else self._pixel_correlation(model)
-        )
-        return model, FittedNoise(noise, lags, between_pixels, factors.rank), factors.levels
+            self._lags = given.band_correlation[scene.found.active].T
+        root = colouring(self._lags) if self._lags.any() else None
+        model = PixelModel(scene, model.mean, model.loadings, self.noise, root)
+        if given is not None and given.pixel_correlation.any():
+            between_pixels = given.pixel_correlation
+        else:
+            between_pixels = self._pixel_correlation(model)
+        noise = FittedNoise(self.noise, self._lags, between_pixels, factors.rank)
+        return Learnt(model, noise, factors.levels, not sample.is_partial)
 
-    def _moments(self, values: Array) -> tuple[HostArray, HostArray, HostArray]:
-        """The bands' means and variances, and their covariance under the pixels' emphasis."""
-        moments = Moments(self.scene, self.centre, self.opening.noise.spread)
-        emphasis = self.scene.send(self.present.reshape(-1))
-        emphasis = emphasis if self.emphasis is None else emphasis * self.emphasis
-        parts = map_chunks(
-            self.xp, lambda chunk: moments.of(values[chunk], emphasis[chunk]), self.chunks
-        )
-        mean, covariance = moments.finish(sum(parts))
-        if self.emphasis is None:
-            return mean, np.diag(covariance), covariance
-        shares = self.scene.send(self.present.reshape(-1) / self.pixels)
-        mean, square = to_host(self.xp.stack([shares @ values, shares @ values**2]))
-        return mean.astype(np.float64), square - mean**2, covariance
+    def _update_subspace(self, done: int) -> tuple[Factors, HostArray, HostArray, float]:
+        """The factors, the bands' means and variances, and how far the stripes have moved."""
+        sample, shape, start, moved = self.sample, self.sample.shape, None, 0.0
+        axes = [n for n in (0, 1) if shape[n] >= LEAST_LINES and shape[1 - n] >= LEAST_LENGTH]
+        if axes and (done < 2 or any(offsets is not None for offsets in self.scene.offsets)):
+            # Strong stripes would pass for spectra, so they are sought without the lines' means.
+            start = self._factorise(sample.covariance_within_lines(axes), None)
+            grid = sample.values.reshape(shape), sample.present, sample.centre
+            moved = remove_stripes(self.scene, *grid, start.loadings, start.levels, sample.lines)
+        mean, variance, covariance = sample.moments()
+        factors = self._factorise(covariance, start if moved < 0.2 else None)
+        self._lags = factors.lags
+        return factors, mean, variance, moved
 
-    def _factorise(
-        self, covariance: HostArray, lags: HostArray, limits: tuple[HostArray, HostArray]
-    ) -> Factors:
-        alone = _first_levels(covariance, self.pixels, lags)
-        factors = settle_factors(
-            covariance, self.pixels, alone * self._lower, lags, self.most_rank, limits
-        )
+    def _factorise(self, covariance: HostArray, start: Factors | None) -> Factors:
+        opening, pixels, rank = self.opening, self.sample.pixels, most_rank(self.sample.observed)
+        limits = opening.least_variance, opening.most_variance / self.noise.information
+        if start is not None:
+            return settle_factors(covariance, pixels, start.levels, start.lags, rank, limits)
+        alone = _first_levels(covariance, pixels, self._lags)
+        factors = settle_factors(covariance, pixels, alone * self._lower, self._lags, rank, limits)
         # The next round starts as far below the regression as this one ended.
-        if lags.any() == factors.lags.any():
+        if self._lags.any() == factors.lags.any():
             self._lower = np.clip(factors.levels / alone, 0.5, 1)
         return factors
 
-    def _destripe(
-        self, lags: HostArray, limits: tuple[HostArray, HostArray]
-    ) -> tuple[Factors | None, float]:
-        """Strong stripes pass for spectra, so these are found with all line means taken out."""
-        scene, xp, values = self.scene, self.xp, self.values.reshape(self.shape)
-        axes = [
-            axis
-            for axis in (0, 1)
-            if self.shape[axis] >= LEAST_LINES and self.shape[1 - axis] >= 12
-        ]
-        if not axes:
-            return None, 0.0
-        within, present = values - scene.send(self.centre), scene.send(self.present[:, :, None])
-        for axis in axes:
-            ones = xp.ones(self.shape[1 - axis], scene.dtype)
-            sums = (
-                ones @ within
-                if axis == 0
-                else (ones @ within.reshape(len(ones), -1)).reshape(self.shape[1:])
-            )
-            means = xp.expand_dims(
-                sums / scene.send(np.maximum(self.present.sum(axis=1 - axis), 1)[:, None]), 1 - axis
-            )
-            within -= means if self.present.all() else means * present
-        within += scene.send(self.centre)
-        covariance = self._moments(within.reshape(self.values.shape))[2]
-        covariance /= np.prod([1 - 1 / self.shape[1 - axis] for axis in axes])
-        factors = self._factorise(covariance, lags, limits)
-        spectra = self.centre, factors.loadings, factors.levels
-        return factors, remove_stripes(scene, values, self.present, *spectra, self.lines)
+    def _update_noise(
+        self, done: int, factors: Factors, mean: HostArray, variance: HostArray
+    ) -> tuple[PixelModel, bool]:
+        """Weigh the sample once. Returns its model, and whether impulses have just been found."""
+        opening, sample, noise, loadings = self.opening, self.sample, self.noise, factors.loadings
+        if done == 0:
+            loadings = loadings / np.maximum(sample.observed, 0.1)[:, None]
+            noise = replace(noise, curve=noise.curve * factors.levels**2)
+        noise = noise.with_signal(mean, (variance - noise.variance / noise.information).clip(0))
+        root = factors.root if factors.lags.any() else None
+        model = PixelModel(self.scene, mean, loadings, noise, root)
+        sums = sample.weigh(model)
+        if done == 0 and sample.complete:
+            noise = self._with_truncation(noise, model)
+        found = self._dense_impulses(model, noise, sums) if done == self._seek_impulses_in else None
+        if found is not None:
+            # Once these are out of the way, the predictions may show more.
+            self._seek_impulses_in += 3 * (not self._has_impulses.any())
+            self._has_impulses[found.bands] = True
+            model, sums = self._with_impulses(model, noise, found)
+            noise = model.noise
 
-    def _weigh(self, model: PixelModel) -> HostArray:
-        shift = self.scene.shift(self.window)
-        if shift is not None:
-            shift = self.xp.broadcast_to(shift, self.shape).reshape(self.data.shape)
-        self.weights = map_chunks(
-            self.xp, partial(self._weigh_chunk, model, shift), range(len(self.chunks))
-        )
-        self.centre = model.mean
-        return to_host(sum(weights.sums for weights in self.weights if weights is not None))
+        noise = noise.with_outliers(sums, sample.pixels)
+        # The more a band's fit rests on the band itself, the less its residuals can tell.
+        floor = factors.levels**2 * noise.information * np.clip(2 * model.leverage, 0.2, 1)
+        scale = sample.pixels / max(sample.pixels - 1 - model.rank, 1) / model.exposure
+        least = np.maximum(opening.least_variance, floor)
+        self.noise = self._with_given(noise.with_curve(sums, scale, least, opening.most_variance))
+        if self.noise.depends_on_signal:
+            sample.emphasise(model)
+        return model, found is not None
 
-    def _weigh_chunk(self, model: PixelModel, shift: Array | None, index: int) -> Weights | None:
-        chunk, old = self.chunks[index], self.weights[index]
-        data, shift = self.data[chunk], None if shift is None else shift[chunk]
-        if model.is_linear:
-            self.values[chunk] = model.gaussianise(data, shift, 2)
-            return model.weigh(data, shift, model.linear_fit(self.values[chunk]))
-        if old is not None:
-            fit = model.fit(old.weight, old.target)
-        elif self.complete and model.noise.share.max() < 0.01:
-            fit = model.linear_fit(self.values[chunk])
-        else:
-            fit = model.first_fit(data, shift)
-        weights = model.weigh(data, shift, fit)
-        self.values[chunk] = model.within_reach(weights.gaussianised)
-        return weights._replace(gaussianised=None)
-
-    def _with_impulses(
+    def _dense_impulses(
         self, model: PixelModel, noise: ElementNoise, sums: HostArray
-    ) -> tuple[PixelModel, HostArray] | None:
-        """If any bands have dense impulses: `model` set right for them, and its new sums."""
-        scene, xp = self.scene, self.xp
-        suspects = np.flatnonzero(uneven_bands(sums) & np.isinf(noise.bounds.limits).all(axis=0))
-        if not len(suspects) or self.pixels < 500 or model.rank > scene.bands // 3:
+    ) -> Impulses | None:
+        scene, sample, suspect = self.scene, self.sample, uneven_bands(sums)
+        if self._has_impulses.any():
+            suspect |= noise.variance > 2 * np.median(noise.variance[self._has_impulses])
+        suspect &= ~self._has_impulses & np.isinf(noise.bounds.limits).all(axis=0)
+        suspects = np.flatnonzero(suspect)
+        if not len(suspects) or sample.pixels < 500 or model.rank > scene.bands // 3:
             return None
-        coefficients = model.project(self.values)
+        coefficients = model.project(sample.values)
 
         def search(bands: HostArray) -> Impulses:
-            chosen, basis = xp.asarray(bands), (model.basis * model.shrinkage)[bands]
-            own = self.values.take(chosen, axis=1) - scene.send(model.mean[bands])
-            from_others = (
-                coefficients @ scene.send(basis.T) - scene.send(model.leverage[bands]) * own
-            )
-            return find_impulses(self.data.take(chosen, axis=1), from_others)
+            chosen, leverage = self.xp.asarray(bands), model.leverage[bands]
+            own = sample.values.take(chosen, axis=1) - scene.send(model.mean[bands])
+            fit = coefficients @ scene.send((model.basis * model.shrinkage)[bands].T)
+            from_others = (fit - scene.send(leverage) * own) / scene.send(1.001 - leverage)
+            found = find_impulses(sample.data.take(chosen, axis=1), from_others)
+            return found._replace(bands=bands[found.bands])
 
         # Photon noise and speckle make every band suspect, so a few are tried first.
-        if len(suspects) >= 2 * _PROBES and not len(
-            search(suspects[:: len(suspects) // _PROBES]).bands
-        ):
-            return None
-        found = search(suspects)
-        if not len(found.bands):
-            return None
-        bands, mean = suspects[found.bands], model.mean.copy()
-        loadings = model.basis * np.sqrt(model.strengths)
-        loadings[bands] *= (found.gain * (1 - model.leverage[bands]))[:, None]
-        mean[bands] = found.offset
-        noise = noise.with_impulses(bands, found.share, found.box, found.variance)
-        self.weights = [None] * len(self.chunks)
-        # The first weighing tells how much information is left, which the second needs.
-        sums = self._weigh(PixelModel(scene, mean, loadings, noise, model.root))
-        model = PixelModel(
-            scene, mean, loadings, noise.with_outliers(sums, self.pixels), model.root
-        )
-        return model, self._weigh(model)
+        probes = suspects[:: max(1, len(suspects) // _PROBES)]
+        found = search(probes)
+        if len(found.bands) and len(probes) < len(suspects):
+            found = search(suspects)
+        return found if len(found.bands) else None
 
-    def _emphasise(self, model: PixelModel) -> None:
-        self.emphasis = self.xp.concatenate(
-            map_chunks(self.xp, lambda chunk: model.emphasis(self.values[chunk]), self.chunks)
-        )
+    def _with_impulses(
+        self, model: PixelModel, noise: ElementNoise, found: Impulses
+    ) -> tuple[PixelModel, HostArray]:
+        """`model` set right for the bands whose contrast the impulses had lowered, and its sums."""
+        scene, sample, mean, loadings = self.scene, self.sample, model.mean.copy(), model.loadings
+        loadings[found.bands] *= found.gain[:, None]
+        mean[found.bands] = found.offset
+        noise = noise.with_impulses(found.bands, found.share, found.box, found.variance)
+        # The first weighing tells how much information is left, which the second needs.
+        sums = sample.weigh(PixelModel(scene, mean, loadings, noise, model.root), afresh=True)
+        noise = noise.with_outliers(sums, sample.pixels)
+        model = PixelModel(scene, mean, loadings, noise, model.root)
+        return model, sample.weigh(model)
 
     def _with_given(self, noise: ElementNoise) -> ElementNoise:
         """The caller's curves, in the bands where weights could be trusted to them."""
@@ -270,26 +187,26 @@ class Learner:
         return replace(noise, curve=np.where(credible, given.curve, noise.curve))
 
     def _with_truncation(self, noise: ElementNoise, model: PixelModel) -> ElementNoise:
-        sample = self.data[:: max(1, len(self.data) // 2500)]
-        sample = sample[self.xp.flatnonzero(~self.xp.isnan(sample[:, 0]))]
-        if not len(sample):
+        xp, data = self.xp, self.sample.data[:: max(1, len(self.sample.data) // 2500)]
+        data = data[xp.flatnonzero(~xp.isnan(data[:, 0]))]
+        if not len(data):
             return noise
-        box, fit = self.opening.noise.box, model.signal(model.project(sample))
-        bounds = find_truncation(noise.bounds, box, sample, fit, np.sqrt(noise.variance))
+        box, fit = self.opening.noise.box, model.signal(model.project(data))
+        cut = find_truncation(noise.bounds, box, data, fit, np.sqrt(noise.variance)).truncated_at
         # Counts end sharply too, but on a value that recurs.
-        ends = self.xp.stack(
-            [(sample == end).sum(axis=0) for end in (sample.min(axis=0), sample.max(axis=0))]
-        )
-        truncated = np.where(to_host(ends) > 2, noise.bounds.truncated_at, bounds.truncated_at)
-        return replace(noise, bounds=replace(bounds, truncated_at=truncated))
+        ends = xp.stack([(data == end).sum(axis=0) for end in (data.min(axis=0), data.max(axis=0))])
+        cut = np.where(to_host(ends) > 2, noise.bounds.truncated_at, cut)
+        return replace(noise, bounds=replace(noise.bounds, truncated_at=cut))
 
     def _pixel_correlation(self, model: PixelModel) -> HostArray:
         """From the signs of the residuals, which neither outliers nor uneven noise can sway."""
         scene, xp, correlation = self.scene, self.xp, np.zeros((2, 2))
-        inside = np.argwhere(self.present)
+        inside = np.argwhere(self.sample.present)
         count = max(_PAIRS, (1 << 16) // scene.bands)
         inside = inside[:: max(1, len(inside) // count)]
-        rows, cols = (to_host(lines)[at] for lines, at in zip(self.lines, inside.T, strict=True))
+        rows, cols = (
+            to_host(lines)[at] for lines, at in zip(self.sample.lines, inside.T, strict=True)
+        )
         kept = (rows + 2 < scene.rows) & (cols + 2 < scene.cols)
         if kept.sum() * (scene.bands - model.rank) < 2000:
             return correlation
@@ -305,23 +222,6 @@ class Learner:
         # The median over bands passes over those with stripes, or with pictures of their own.
         correlation = np.sin(np.pi / 2 * np.median(agree / np.maximum(count, 1), axis=1))
         return (correlation * (correlation > _LEAST_PIXEL_CORRELATION)).reshape(2, 2).astype(float)
-
-
-def _grid(scene: Scene) -> tuple[Array, Array]:
-    """Evenly spaced rows and columns that cross enough pixels with data."""
-    occupied = scene.found.occupied
-    wanted = max(min(SAMPLE_ELEMENTS // scene.bands, SAMPLE_PIXELS), 24 * scene.bands)
-    share = wanted / int(occupied.sum())
-    share = 1.0 if share > 0.7 else share
-    rows, cols = np.flatnonzero(occupied.any(axis=1)), np.flatnonzero(occupied.any(axis=0))
-    # Stripes need enough of both, however narrow the scene.
-    down = int(np.clip(np.sqrt(share * len(rows) * len(cols)), share * len(rows), len(rows)))
-    across = int(np.clip(share * len(rows) * len(cols) / max(down, 1), 1, len(cols)))
-    rows, cols = (
-        lines[np.linspace(0, len(lines) - 1, max(count, 1)).round().astype(np.int64)]
-        for lines, count in ((rows, down), (cols, across))
-    )
-    return scene.xp.asarray(rows), scene.xp.asarray(cols)
 
 
 def _first_levels(covariance: HostArray, pixels: float, lags: HostArray) -> HostArray:

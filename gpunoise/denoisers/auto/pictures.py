@@ -187,7 +187,7 @@ class PictureDenoiser:
         return regress(self.covariance / np.outer(spread, spread), 1 << 18)[0] * spread
 
     def _may_rise(self, levels: HostArray) -> bool:
-        """Whether the faintest principal picture, which has least texture, is rougher where bright."""
+        """Whether the faintest principal picture, with least texture, is rougher where bright."""
         if len(levels) < 3:
             return True
         axes = np.linalg.eigh(self.covariance / np.outer(levels, levels))[1]

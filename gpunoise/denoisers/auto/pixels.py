@@ -84,6 +84,10 @@ class PixelModel:
         linear = np.r_[(b + 2 * c * t) @ slopes, np.sum(a + t * (b + c * t))]
         self._relative_variance = send(linear), send(slopes.T * c @ slopes)
 
+    @property
+    def loadings(self) -> HostArray:
+        return self.basis * np.sqrt(self.strengths)
+
     def coefficient_noise(self, ratio: HostArray) -> HostArray:
         """The covariance of `project`'s noise, were each band's variance `ratio` times as large."""
         noise = self.noise

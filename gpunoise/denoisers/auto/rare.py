@@ -87,18 +87,20 @@ class RareFinder:
         return np.argwhere(self._gains.any(axis=0) & ~grouped), np.argwhere(grouped)
 
     def _scores(self, energies: Array, present: Array, freedom: int) -> Array:
-        """After Wilson and Hilferty, the cube root of χ² is normal. Real residuals spread further."""
+        """Against the scene's own spread. After Wilson and Hilferty, χ²'s cube root is normal."""
         xp, roots = self.xp, self.xp.cbrt(energies)
         sample = xp.where(present, roots, np.nan).reshape(-1)[:: max(1, roots.size >> 15) | 1]
         sample = to_host(sample)
         sample = sample[np.isfinite(sample)]
-        middle = float(np.median(sample)) if len(sample) else np.inf
-        spread = 1.4826 * float(np.median(np.abs(sample - middle))) if len(sample) else 0
+        if not len(sample):
+            return xp.zeros_like(roots)
+        middle = float(np.median(sample))
+        spread = 1.4826 * float(np.median(np.abs(sample - middle)))
         spread = max(spread, middle * (2 / 9 / freedom) ** 0.5, 1e-10)
-        return xp.where(present, roots / spread - middle / spread if len(sample) else 0 * roots, 0)
+        return xp.where(present, (roots - middle) / spread, 0)
 
     def part_of(self, at: HostArray, residual: Array, others: Array | None) -> Array:
-        """What is rare in the residuals `at` some pixels, beside `others` at the places `AROUND`."""
+        """What is rare in the residuals `at` some pixels, given the `others` from `AROUND`."""
         xp, (alone, in_spot) = self.xp, self.scene.send(self._gains[:, at[:, 0], at[:, 1], None])
         residual = xp.where(xp.isnan(residual), 0, residual) * self._trusted
         rare = xp.zeros_like(residual)

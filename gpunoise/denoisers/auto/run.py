@@ -94,7 +94,7 @@ def _denoiser(opening: Opening, output: Array | None) -> SpectralDenoiser | Pict
 
 
 def _fill_idle_bands(found: Survey, output: Array) -> None:
-    """Gaps in a band that was not denoised take its mean. An empty band lies between its neighbours."""
+    """An idle band's gaps take its mean, and an empty band lies between its neighbours."""
     cube, xp = found.cube, found.cube.xp
     denoised: HostArray = found.active if _can_be_judged(found) else np.arange(0)
     empty = []

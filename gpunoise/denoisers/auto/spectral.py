@@ -28,32 +28,28 @@ class SpectralDenoiser:
     def __init__(self, opening: Opening, values: Array) -> None:
         self.opening, self.scene, self.xp = opening, opening.scene, opening.scene.xp
         self.values = values
-        learner = Learner(opening)
-        first, noise, levels = learner.learn()
-        loadings, scene = first.basis, self.scene
-        offsets = [to_host(table) for table in scene.offsets if table is not None]
-        if offsets and learner.is_partial:
-            # Strong stripes in lines that the sample missed would pass for outliers, and not show.
-            strongest = np.abs(np.concatenate(offsets)).max(axis=0)
-            if (strongest > 4 * levels).any():
-                curve = noise.elements.curve + np.outer([1, 0, 0], strongest**2 / 4)
-                tolerant = PixelModel(
-                    scene,
-                    first.mean,
-                    loadings * np.sqrt(first.strengths),
-                    replace(noise.elements, curve=curve),
-                    first.root,
-                )
-                remove_stripes(
-                    scene, values, self._gaussianise(tolerant), first.mean, loadings, levels
-                )
-        self.present = self._gaussianise(first)
-        if learner.is_partial:
-            remove_stripes(scene, values, self.present, first.mean, loadings, levels)
-        del learner
+        first, noise, levels, saw_every_line = Learner(opening).learn()
+        if saw_every_line:
+            self.present = self._gaussianise(first)
+        else:
+            self.present = self._gaussianise_and_destripe(first, levels)
         self.subspace = Subspace(opening, first, noise, levels, values, self.present)
         self.model = self.subspace.model
         self.noise: FittedNoise = replace(noise, subspace_size=self.model.rank)
+
+    def _gaussianise_and_destripe(self, model: PixelModel, levels: HostArray) -> HostArray:
+        scene, models = self.scene, [model]
+        offsets = [np.abs(to_host(table)) for table in scene.offsets if table is not None]
+        strongest = np.concatenate([0 * levels[None], *offsets]).max(axis=0)
+        if (strongest > 4 * levels).any():
+            # In the lines that the sample missed, these would pass for outliers and not show.
+            curve = model.noise.curve + np.outer([1, 0, 0], strongest**2 / 4)
+            tolerant = replace(model.noise, curve=curve)
+            models.insert(0, PixelModel(scene, model.mean, model.loadings, tolerant, model.root))
+        for each in models:
+            present = self._gaussianise(each)
+            remove_stripes(scene, self.values, present, model.mean, model.basis, levels)
+        return present
 
     def _gaussianise(self, model: PixelModel) -> HostArray:
         """Fill `values`. Returns which pixels have data."""
@@ -122,7 +118,7 @@ class SpectralDenoiser:
             return coefficients, [ChannelNoise(amounts, usual[None, part, part]) for part in parts]
 
         # The faint batches keep only their variances, so that memory stays below the cube's.
-        entries = [np.tril_indices(parts[0].stop)]
+        entries: list[tuple[HostArray, ...]] = [np.tril_indices(parts[0].stop)]
         entries += [np.diag_indices(part.stop - part.start) for part in parts[1:]]
         noise, places = [], []
         for part, (first, second) in zip(parts, entries, strict=True):

@@ -76,7 +76,7 @@ class Writer:
             )
             rows, cols = xp.asarray(np.ascontiguousarray((around * inside).transpose(2, 0, 1)))
             others = self._split(scene.found.read((rows, cols)), (rows, cols))[1]
-            others *= scene.send(inside) / deviation
+            others *= scene.send(np.asarray(inside)) / deviation
         rare = self._rare.part_of(at, residual / deviation, others) * deviation
         self._put(window, stored, signal + rare, residual - rare)
 

@@ -1,0 +1,60 @@
+"""The rivals of the default denoiser. Those whose package is not installed are left out."""
+
+import importlib.util
+
+import numpy as np
+from scipy.ndimage import distance_transform_edt
+
+import gpunoise as gn
+
+MOST_VECTORS = 16
+
+
+def installed(package):
+    return importlib.util.find_spec(package) is not None
+
+
+def without_gaps(cube):
+    """No peer takes NaN, so empty pixels get the nearest spectrum."""
+    empty = np.isnan(cube).any(axis=2)
+    return cube[tuple(distance_transform_edt(empty, return_distances=False, return_indices=True))]
+
+
+def subspace_bm3d(noisy, present=None):
+    """FastHyDe's method made blind. Returns the result as a function of the vectors kept."""
+    import bm3d
+
+    spectra = noisy.reshape(-1, noisy.shape[2]) if present is None else noisy[present]
+    (pixels, bands), mean = spectra.shape, spectra.mean(axis=0)
+    covariance = np.cov(spectra, rowvar=False)
+    levels = np.sqrt(pixels / (pixels - bands) / np.diag(np.linalg.inv(covariance)))
+    energies, vectors = np.linalg.eigh(covariance / np.outer(levels, levels))
+    count = min(int((energies > (1 + np.sqrt(bands / pixels)) ** 2).sum()), MOST_VECTORS)
+    vectors = vectors[:, : -count - 1 : -1]
+    pictures = (noisy - mean) @ (vectors / levels[:, None]).astype(noisy.dtype)
+    cleaned = np.dstack([bm3d.bm3d(picture, 1) for picture in pictures.transpose(2, 0, 1)])
+    return lambda kept=count: cleaned[:, :, :kept] @ (vectors[:, :kept].T * levels) + mean
+
+
+def best_score(clean, results):
+    return max(gn.metrics.mpsnr(clean, result) for result in results)
+
+
+def tuned_hooi(clean, noisy):
+    """The best MPSNR over spatial ranks of 35, 70 and 100% and spectral ranks of 3 and 5."""
+    from tensorly import tucker_to_tensor
+    from tensorly.decomposition import tucker
+
+    rows, cols, _ = noisy.shape
+    sides = [(round(share * rows), round(share * cols)) for share in (0.35, 0.7, 1)]
+    ranks = [(*side, bands) for side in sides for bands in (3, 5)]
+    return best_score(clean, (tucker_to_tensor(tucker(noisy, each)) for each in ranks))
+
+
+def tuned_mnf(clean, noisy):
+    """The best MPSNR of Spectral Python's minimum noise fraction, over the components kept."""
+    import spectral
+
+    noisy = noisy.astype(float)
+    transform = spectral.mnf(spectral.calc_stats(noisy), spectral.noise_from_diffs(noisy))
+    return best_score(clean, (transform.denoise(noisy, num=kept).real for kept in (3, 5, 8, 12)))
