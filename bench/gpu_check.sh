@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# On a machine with a GPU: the CUDA tests, the benchmarks and compute-sanitizer, within 8 minutes.
-# Usage: bench/gpu_check.sh [RESULTS_FOLDER]    It runs from the checkout and installs nothing,
-# so the package's dependencies, CuPy, pytest and hypothesis must be there.
-# Writes figures.json, steps.json (each step's exit status; 124 is its time limit) and the logs.
+# On a machine with a GPU: the CUDA tests, compute-sanitizer and the benchmarks, within 10 minutes.
+# Usage: bench/gpu_check.sh [RESULTS_FOLDER [DATA_FOLDER]]    It runs from the checkout and installs
+# nothing, so the package's dependencies, CuPy and the test extra's packages must be there.
+# Writes figures.json, steps.txt (each step's exit status; 124 is its time limit) and the logs.
 set -u
 results=$(realpath -m "${1:-results}")
+data=${2:+--data=$(realpath -m "$2")}
 cd "$(dirname "$0")/.." || exit
 python=${PYTHON:-python3}
 export PYTHONUNBUFFERED=1
@@ -15,30 +16,26 @@ from gpunoise.backend import cuda
 reason = cuda.why_unavailable()
 sys.exit(reason) if reason else print(cuda.device_name())' || exit 2
 mkdir -p "$results"
-: >"$results/log.txt"
+: >"$results/steps.txt"
 
-failed=0
-statuses=""
 step() {
     local name=$1 seconds=$2
     shift 2
-    echo "== $name" | tee -a "$results/log.txt"
-    timeout --kill-after=2 "$seconds" "$@" 2>&1 | tee -a "$results/log.txt"
-    local status=${PIPESTATUS[0]}
-    [ "$status" -eq 0 ] || failed=1
-    statuses+="${statuses:+, }\"$name\": $status"
-    echo "{$statuses}" >"$results/steps.json"
+    timeout --kill-after=2 "$seconds" "$@" >"$results/$name.log" 2>&1
+    echo "$name $?" >>"$results/steps.txt"
 }
 
 cuda_tests=("$python" -m pytest -q -m cuda -p no:cacheprovider --tb=short)
-kernel_tests=(tests/test_{estimator_ops,group_ops,inlier_weights,responsibilities,row_posteriors,wavelets}.py -k "not every_")
-step tests 190 "${cuda_tests[@]}"
-step benchmarks 150 "$python" -m bench auto_speed primitives wavelet_speed tucker_speed estimator_speed \
-    --device cuda --json "$results/figures.json"
-# CuPy's pool would hide an overrun inside one of its large allocations.
+kernel_tests=(tests/test_{estimator_ops,group_ops,inlier_weights,responsibilities}.py
+    tests/test_{row_posteriors,wavelets}.py -k "not every_")
+# The checks run side by side. CuPy's pool would hide an overrun inside one of its allocations.
 for tool in memcheck racecheck; do
-    step "$tool" 60 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-        "${cuda_tests[@]}" --no-memory-pool "${kernel_tests[@]}"
+    step "$tool" 240 compute-sanitizer --tool "$tool" --error-exitcode 1 \
+        "${cuda_tests[@]}" --no-memory-pool "${kernel_tests[@]}" &
 done
-cat "$results/steps.json"
-exit "$failed"
+GPUNOISE_THREADS=2 OPENBLAS_NUM_THREADS=1 step tests 240 "${cuda_tests[@]}" -n logical --maxprocesses 10
+wait
+step benchmarks 330 "$python" -m bench auto_speed estimator_speed tucker_speed primitives \
+    wavelet_speed --device cuda --json "$results/figures.json" ${data:+"$data"}
+cat "$results/steps.txt"
+! grep -qv ' 0$' "$results/steps.txt"

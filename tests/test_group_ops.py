@@ -133,8 +133,7 @@ def test_aggregating_the_patches_themselves_gives_the_picture(xp, rng, shape, pa
     picture, taper = rng.random((*shape, 2), np.float32), np.kaiser(patch, 2)
     guide = make_guide(xp.asarray(picture), patch)
 
-    def add_patches(groups, all_sums):
-        (sums,) = all_sums
+    def add_patches(groups, sums):
         counts = np.bincount(to_host(groups).ravel() - sums.first, minlength=len(sums.weights))
         sums.weights[:] += xp.asarray(counts.astype(np.float32))
         cover = sum(
@@ -145,7 +144,5 @@ def test_aggregating_the_patches_themselves_gives_the_picture(xp, rng, shape, pa
         sums.values[:] += xp.asarray((cover[:, None] * pixels).astype(np.float32))
 
     references, members = reference_grid(*shape, patch, 4, 1), min(8, guide.candidates)
-    (mean,) = aggregate(
-        guide, references, members, [2], taper, add_patches, lambda done, total: None
-    )
+    mean = aggregate(guide, references, members, 2, taper, add_patches, lambda done, total: None)
     np.testing.assert_allclose(to_host(mean), picture, atol=1e-5)

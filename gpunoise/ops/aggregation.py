@@ -41,29 +41,26 @@ def aggregate(
     guide: Guide,
     references: HostArray,
     members: int,
-    widths: list[int],
+    channels: int,
     taper: HostArray,
-    add_groups: Callable[[Array, list[Sums]], None],
+    add_groups: Callable[[Array, Sums], None],
     progress: Callable[[int, int], None],
-) -> list[Array]:
-    """The weighted means of all that `add_groups(groups, sums)` adds.
+) -> Array:
+    """(rows, cols, channels): the weighted mean of all that `add_groups(groups, sums)` adds.
 
-    There is a (rows, cols, width) mean and a `Sums` for each of `widths`. `taper` weighs a patch's
-    rows, and its columns. Pixels that no patch covers are zero.
+    `taper` weighs a patch's rows, and its columns. Pixels that no patch covers are zero.
     """
     xp, rows, cols = namespace(guide.planes), guide.rows, guide.planes.shape[2]
 
-    def empty_sums(top: int, bottom: int) -> list[Sums]:
+    def empty_sums(top: int, bottom: int) -> Sums:
         pixels = (bottom - top) * cols
-        return [
-            Sums(xp.zeros((pixels, width), np.float32), xp.zeros(pixels, np.float32), top * cols)
-            for width in widths
-        ]
+        values, weights = xp.zeros((pixels, channels), np.float32), xp.zeros(pixels, np.float32)
+        return Sums(values, weights, top * cols)
 
-    totals = empty_sums(0, rows)
+    total = empty_sums(0, rows)
 
-    def visit(some: HostArray) -> list[Sums]:
-        sums = totals
+    def visit(some: HostArray) -> Sums:
+        sums = total
         if xp is np:  # threads share no sums, so that they need no locks and keep their order
             top, bottom = some[0] // cols - WINDOW, some[-1] // cols + WINDOW + guide.patch
             sums = empty_sums(max(int(top), 0), min(int(bottom), rows))
@@ -75,22 +72,18 @@ def aggregate(
     at_once = 12 * thread_count() if xp is np else 1
     for done in range(0, len(runs), at_once):
         progress(done, len(runs))
-        for parts in map_chunks(xp, visit, runs[done : done + at_once]):
-            for total, part in zip(totals, parts, strict=True):
-                if part is not total:
-                    place = slice(part.first, part.first + len(part.weights))
-                    total.values[place] += part.values
-                    total.weights[place] += part.weights
-    return [_mean(total, cols, taper) for total in totals]
+        for sums in map_chunks(xp, visit, runs[done : done + at_once]):
+            if sums is not total:
+                place = slice(sums.first, sums.first + len(sums.weights))
+                total.values[place] += sums.values
+                total.weights[place] += sums.weights
 
-
-def _mean(sums: Sums, cols: int, taper: HostArray) -> Array:
-    xp, weights = namespace(sums.weights), sums.weights.reshape(-1, cols)
+    weights = total.weights.reshape(rows, cols)
     for _ in range(2):
         spread = xp.zeros_like(weights)
         for shift, factor in enumerate(taper.tolist()):
             spread[shift:] += factor * weights[: len(weights) - shift]
         weights = spread.T
-    mean = sums.values.reshape(*weights.shape, -1)
+    mean = total.values.reshape(rows, cols, channels)
     mean /= xp.maximum(weights, 1e-30)[:, :, None]
     return mean

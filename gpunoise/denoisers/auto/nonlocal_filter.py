@@ -5,7 +5,6 @@ come from the first.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from scipy.linalg import toeplitz
 
 from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.denoisers import Progress
-from gpunoise.ops.aggregation import Sums, aggregate, reference_grid
+from gpunoise.ops.aggregation import aggregate, reference_grid
 from gpunoise.ops.block_matching import make_guide
 from gpunoise.ops.group_filter import MAX_MEMBERS, GroupFilter, PatchNoise
 
@@ -22,7 +21,8 @@ BATCH = 14
 _GUIDE_CHANNELS = 3
 # Fitted by least squares to the optimal shrinker of Gavish and Donoho, in units of the largest
 # eigenvalue that noise alone gives.
-_SHRINKER_STRENGTH, _SHRINKER_STEPS = 0.71, (1.08, -1.73, -1.54)
+_SHRINKER_STRENGTH = 0.71
+_SHRINKER_STEPS: tuple[float, ...] = (1.08, -1.73, -1.54)
 _NOISE_IN_GUIDE = 0.1
 """The pilot is too smooth to tell fine textures apart, so it is matched with a little added."""
 
@@ -80,7 +80,7 @@ class NonLocalFilter:
         return self._filter(noisy, None, noise)
 
     def wiener(self, noisy: Array, pilot: Array, noise: list[ChannelNoise] | None) -> Array:
-        """The second pass."""
+        """The second pass, which overwrites `noisy`."""
         return self._filter(noisy, pilot, noise)
 
     def _filter(self, noisy: Array, pilot: Array | None, noise: list[ChannelNoise] | None) -> Array:
@@ -101,7 +101,7 @@ class NonLocalFilter:
         self, chosen: Pass, noisy: Array, pilot: Array | None, noise: list[ChannelNoise] | None
     ) -> Array:
         xp, (rows, cols, channels) = namespace(noisy), noisy.shape
-        parts = batches(channels)
+        parts, in_place = batches(channels), pilot is not None
         patch = max(1, min(chosen.patch, rows // 2, cols // 2))
         matched = noisy[:, :, :_GUIDE_CHANNELS]
         if pilot is not None:
@@ -117,29 +117,24 @@ class NonLocalFilter:
         shift = 0 if pilot is None else chosen.step // 2
         references = reference_grid(rows, cols, patch, chosen.step, shift, self.wanted)
 
-        filters = []
+        stage = "Filtering" if pilot is None else "Filtering again"
+        denoised = noisy if in_place else noisy.copy()
+        # Matching again for each batch costs little, and only one batch is ever held in copy.
         for index, part in enumerate(parts):
             own = xp.ascontiguousarray(noisy[:, :, part], np.float32)
             coloured = self._patch_noise(own, None if noise is None else noise[index], patch)
-            guess, strength, steps = own, chosen.strength, _SHRINKER_STEPS[: 3 * (pilot is None)]
             if pilot is None:
-                strength *= _SHRINKER_STRENGTH * (1 + patch * np.sqrt(own.shape[2] / members)) ** 2
+                edge = (1 + patch * np.sqrt(own.shape[2] / members)) ** 2
+                guess, strength, steps = own, _SHRINKER_STRENGTH * edge, _SHRINKER_STEPS
             else:
-                guess = pilot[:, :, part]
-            filters.append(
-                GroupFilter(own, guess, coloured, taper, strength, steps, chosen.weighted)
-            )
+                guess, strength, steps = pilot[:, :, part], chosen.strength, ()
+            add_groups = GroupFilter(own, guess, coloured, taper, strength, steps, chosen.weighted)
 
-        def add_groups(groups: Array, sums: list[Sums]) -> None:
-            for each, its_sums in zip(filters, sums, strict=True):
-                each(groups, its_sums)
+            def report(done: int, total: int, before: int = index) -> None:
+                self.progress(stage, before * total + done, len(parts) * total)
 
-        widths = [part.stop - part.start for part in parts]
-        progress = partial(self.progress, "Filtering" if pilot is None else "Filtering again")
-        found = aggregate(guide, references, members, widths, taper, add_groups, progress)
-        denoised = noisy.copy()
-        for part, removed in zip(parts, found, strict=True):
-            denoised[:, :, part] -= removed
+            found = aggregate(guide, references, members, own.shape[2], taper, add_groups, report)
+            denoised[:, :, part] -= found
         return denoised
 
     def _patch_noise(self, own: Array, noise: ChannelNoise | None, patch: int) -> PatchNoise | None:

@@ -73,10 +73,14 @@ class RareFinder:
         grouped &= self._count >= _LEAST_BANDS
         spots = xp.zeros_like(scores)
         if self._in_spectra:
-            sums = neighbour_sums(self._within)
-            sums += self._within
-            sums *= sums
-            spots = self._scores(sums.sum(axis=2), present, sums.shape[2])
+            rank, energies = self._within.shape[2], xp.zeros_like(scores)
+            for first in range(0, rank, 16):  # in parts, to spare memory
+                some = self._within[:, :, first : first + 16]
+                sums = neighbour_sums(some)
+                sums += some
+                sums *= sums
+                energies += sums @ xp.ones(sums.shape[2], np.float32)
+            spots = self._scores(energies, present, rank)
             for _ in range(2):  # all of a window shares its score
                 spread = spots.copy()
                 xp.maximum(spread[1:], spots[:-1], out=spread[1:])
