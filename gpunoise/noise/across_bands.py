@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
-from gpunoise.noise.factors import LAGS, settle_factors
+from gpunoise.noise.factors import LAGS, Factors, settle_factors
 from gpunoise.noise.levels import FEW_BANDS, NOISE_FLOOR, first_levels
 from gpunoise.noise.survey import Survey
 
@@ -65,21 +65,26 @@ def _factor_analysis(values: Array, levels: HostArray) -> HostArray:
     absent, (pixels, bands) = xp.isnan(values), values.shape
     observed = 1 - to_host(absent.mean(axis=0))
     values = xp.where(absent, 0, values)
-    lags = np.zeros((LAGS, bands))
+    white = np.zeros((LAGS, bands))
     for _ in range(_MAX_ROUNDS):
         means = values.mean(axis=0)
         covariance = to_host(values.T @ values / pixels - means[:, None] * means)
-        # A filled-in value lacks its noise, which is put back on the diagonal.
-        covariance += np.diag((1 - observed) * levels**2)
-        factors = settle_factors(covariance, pixels, levels, lags, bands, tolerance=_SETTLED)
-        before, (levels, lags) = levels, factors.refined_noise()
         if observed.min() == 1:
             break
-        levels = before * np.sqrt(np.clip(((levels / before) ** 2 - 1) / observed + 1, 0.1, 10))
-        if np.abs(levels / before - 1).max() < 4 * _SETTLED:
-            break
-        signal = np.linalg.qr(factors.loadings / levels[:, None])[0]
+        # A filled-in value lacks its noise, which is put back on the diagonal. Its error would
+        # pass for correlation, so that is not sought until the gaps have settled.
+        covariance += np.diag((1 - observed) * levels**2)
+        factors = Factors.of(covariance, pixels, levels, white, bands)
+        refined, lags = factors.refined_noise()
+        signal = factors.directions[:, : factors.rank]
         onto, back = xp.asarray(signal / levels[:, None]), xp.asarray(signal.T * levels)
         for _ in range(3):
             xp.copyto(values, (values - means) @ onto @ back + means, where=absent)
-    return levels
+        ratios = np.clip(((refined / levels) ** 2 - 1) / observed + 1, 0.16, 10)
+        levels = levels * np.sqrt(ratios)
+        if np.abs(ratios - 1).max() < 4 * _SETTLED:
+            break
+    if observed.min() < 1 and not lags.any():
+        return levels
+    factors = settle_factors(covariance, pixels, levels, white, bands, tolerance=_SETTLED)
+    return factors.refined_noise()[0]

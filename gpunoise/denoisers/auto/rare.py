@@ -112,7 +112,8 @@ class RareFinder:
             rare = self._shared(residual, xp.where(xp.isnan(others), 0, others) * self._trusted)
         rare += in_spot * (xp.clip(residual - rare, *self._limits) @ self._axes @ self._axes.T)
         # One or two values far out are outliers, even in a pixel that is rare.
-        beyond = xp.abs(residual) > self._limits[1]
+        usual = xp.sqrt((xp.clip(residual, *self._limits) ** 2).mean(axis=1, keepdims=True))
+        beyond = xp.abs(residual) > self._limits[1] + 3 * usual
         beyond &= (beyond & (residual != 0)).sum(axis=1, keepdims=True) <= 2
         return rare + alone * xp.where(beyond, 0, residual - rare)
 
