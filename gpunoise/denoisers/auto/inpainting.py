@@ -26,8 +26,8 @@ def inpaint(picture: Array, known: Array) -> Array:
     filled = xp.where(known, picture, 0)
     if rows * cols == 1:
         return filled
-    counts = _halved(known.astype(picture.dtype))
-    coarse = _halved(filled) / xp.maximum(counts, 1)
+    counts = halved(known.astype(picture.dtype))
+    coarse = halved(filled) / xp.maximum(counts, 1)
     if not bool((counts > 0).all()):
         coarse = inpaint(coarse, counts > 0)
     xp.copyto(filled, coarse.repeat(2, axis=0).repeat(2, axis=1)[:rows, :cols], where=~known)
@@ -37,7 +37,7 @@ def inpaint(picture: Array, known: Array) -> Array:
     return filled
 
 
-def _halved(picture: Array) -> Array:
+def halved(picture: Array) -> Array:
     """Sums of 2×2 pixels."""
     for _ in range(2):
         sums = picture[::2].copy()

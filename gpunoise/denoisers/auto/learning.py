@@ -27,7 +27,7 @@ _SETTLED, _IMPATIENCE = 0.006, 1.2
 """A step, in noise deviations, that ends the rounds. Real scenes never settle, so it grows."""
 _PAIRS = 400
 _PROBES = 12
-_LEAST_PIXEL_CORRELATION = 0.06
+_LEAST_PIXEL_CORRELATION = 0.04
 
 
 class Learnt(NamedTuple):

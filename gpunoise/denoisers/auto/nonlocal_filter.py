@@ -12,6 +12,7 @@ from scipy.linalg import toeplitz
 
 from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.denoisers import Progress
+from gpunoise.denoisers.auto.inpainting import halved, neighbour_sums
 from gpunoise.ops.aggregation import aggregate, reference_grid
 from gpunoise.ops.block_matching import make_guide
 from gpunoise.ops.group_filter import MAX_MEMBERS, GroupFilter, PatchNoise
@@ -81,14 +82,30 @@ class NonLocalFilter:
 
     def wiener(self, noisy: Array, pilot: Array, noise: list[ChannelNoise] | None) -> Array:
         """The second pass, which overwrites `noisy`."""
-        return self._filter(noisy, pilot, noise)
+        copies = _copies(noisy)
+        coarse = self._at_half_size(noisy) if _is_faint(noisy) and noise is None else None
+        denoised = self._filter(noisy, pilot, noise)
+        if coarse is not None:
+            _correct_low_frequencies(denoised, coarse)
+        return denoised if copies is None else _average_copies(denoised, *copies)
+
+    def _at_half_size(self, noisy: Array) -> Array | None:
+        """The sums of 2×2 pixels, denoised. Patches cannot see the noise in such broad waves."""
+        if min(noisy.shape[:2]) < 64 or not self.present.all() or self.pixel_correlation.any():
+            return None
+        small = halved(noisy[: len(noisy) // 2 * 2, : noisy.shape[1] // 2 * 2]) / 2
+        plain = replace(self, present=np.ones(small.shape[:2], bool), wanted=None)
+        first, second = _PASSES[1]
+        return 2 * plain._pass(second, small, plain._pass(first, small, None, None), None)
 
     def _filter(self, noisy: Array, pilot: Array | None, noise: list[ChannelNoise] | None) -> Array:
         channels = min(noisy.shape[2], BATCH)
         plan = _PASSES[min(most for most in _PASSES if most >= channels)]
-        if channels == 1 and float(noisy[::3, ::3].var()) < _FAINT:
+        if _is_faint(noisy):
             plan = _FAINT_PASSES
         chosen = plan[pilot is not None]
+        if pilot is not None and self.pixel_correlation.any():
+            chosen = replace(chosen, members=max(chosen.members, 80))  # each tells less
         if not self.thorough:
             return self._pass(chosen, noisy, pilot, noise)
         denoised = self._pass(replace(chosen, step=(chosen.step + 1) // 2), noisy, pilot, noise)
@@ -151,3 +168,36 @@ class NonLocalFilter:
         energies, axes = np.linalg.eigh(np.kron(down, across))
         correlation = axes * np.maximum(energies, 0.02) @ axes.T
         return PatchNoise(noise.amounts, xp.asarray(noise.shapes), xp.asarray(correlation))
+
+
+def _is_faint(noisy: Array) -> bool:
+    return noisy.shape[2] == 1 and float(noisy[::3, ::3].var()) < _FAINT
+
+
+def _correct_low_frequencies(denoised: Array, coarse: Array) -> None:
+    """Move `denoised` halfway to the `coarse` sums, smoothly."""
+    even = denoised[: 2 * len(coarse), : 2 * coarse.shape[1]]
+    change = (coarse - halved(even)) / 8
+    change = ((neighbour_sums(change) + 2 * change) / 10).repeat(2, axis=0).repeat(2, axis=1)
+    even += (neighbour_sums(change) + change) / 9
+
+
+def _copies(noisy: Array) -> tuple[Array, Array] | None:
+    """Where a pixel repeats the one below, and the one beside, as resampling makes it do."""
+    if noisy.shape[2] < _GUIDE_CHANNELS + 2:  # fewer could agree by chance
+        return None
+    xp, some = namespace(noisy), noisy[:, :, : _GUIDE_CHANNELS + 2]
+    gaps = xp.abs(some[1:] - some[:-1]), xp.abs(some[:, 1:] - some[:, :-1])
+    below, beside = (gap @ xp.ones(some.shape[2], gap.dtype) < 0.01 for gap in gaps)
+    return (below[:, :, None], beside[:, :, None]) if bool(below.any() | beside.any()) else None
+
+
+def _average_copies(denoised: Array, below: Array, beside: Array) -> Array:
+    """Copies have one signal, but different neighbours have told of it."""
+    for picture, same in ((denoised, below), (denoised.swapaxes(0, 1), beside.swapaxes(0, 1))):
+        for first in (0, 1):
+            upper, lower = picture[first:-1:2], picture[first + 1 :: 2]
+            half = (lower - upper) * same[first::2] / 2
+            upper += half
+            lower -= half
+    return denoised

@@ -24,7 +24,7 @@ _SURE = 1.25
 """A spectrum whose energy is this many times the noise's edge is taken as it is found."""
 _EXTRA = 2
 """Faint spectra beyond those that reach the edge. Smoothness finds about so many more."""
-_LEFT_OVER = 0.015
+_LEFT_OVER = 0.022
 """The variance that the non-local filter leaves in a picture of pure noise."""
 
 
