@@ -1,213 +1,33 @@
-"""Denoising a few bands, or unrelated ones: each pixel is judged by its neighbours."""
-
-from dataclasses import replace
+"""Denoising a few bands, or unrelated ones, as their principal pictures."""
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, to_host
-from gpunoise.denoisers.auto.inpainting import inpaint, neighbour_sums
+from gpunoise.backend.arrays import Array, to_host
+from gpunoise.denoisers.auto.mending import MendedPicture
 from gpunoise.denoisers.auto.nonlocal_filter import ChannelNoise, NonLocalFilter, batches
-from gpunoise.denoisers.auto.opening import FittedNoise, Opening
-from gpunoise.denoisers.auto.subspace import Moments
+from gpunoise.denoisers.auto.opening import Opening
 from gpunoise.denoisers.auto.writing import Estimate
 from gpunoise.noise import in_pictures
-from gpunoise.noise.elements import LEAST_SHARE, ElementNoise
-from gpunoise.noise.factors import LAGS, colouring, lags_of, settle_factors
-from gpunoise.noise.levels import FEW_BANDS, VERY_FEW_BANDS, regress
-from gpunoise.ops.inlier_weights import band_table, inlier_weights
+from gpunoise.noise.factors import colouring
 
-_WHOLE = np.s_[:, :]
-_SAME_NOISE = 0.03
-"""If all but one principal picture have less than this share of the noise, the bands are copies."""
-_TEXTURED = 0.8
-"""If the other bands lower a level this far, it is texture that rises with brightness."""
 _DOUBT_AT_EDGES = 0.1
-_MOST_CLIPPED = 0.15
+"""The variance of the first pass's error, as a share of the variance among its neighbours."""
 
 
 class PictureDenoiser:
-    """`values` is the picture with its gaps, impulses and stripes mended as far as is known."""
-
     def __init__(self, opening: Opening) -> None:
-        self.opening, self.scene, self.xp = opening, opening.scene, opening.scene.xp
-        scene, xp = self.scene, self.xp
-        scene.progress("Measuring the noise", 0, 1)
-        self.data = scene.read(_WHOLE)
-        self.known = ~xp.isnan(self.data)
-        self.complete = bool(self.known.all())
-        self.values, self.usable, self.gaps = self.data, self.known, np.zeros(scene.bands)
-        if not self.complete:
-            self.values = inpaint(self.data, self.known)
-            # Interpolation keeps the noise of small gaps, but a hole has none.
-            near = neighbour_sums(self.known.astype(np.float32)) > 0
-            self.usable = self.known | (neighbour_sums((~near).astype(np.float32)) == 0)
-            counts = [part.sum(axis=(0, 1)) for part in (self.known, self.usable)]
-            known, usable = to_host(xp.stack(counts))
-            self.gaps = 1 - known / np.maximum(usable, 1)
-        # An interpolated value lacks its own noise, and cancels fine detail in its neighbours'.
-        self._damping = np.maximum(1 - self.gaps, 0.3) ** 0.85
-        noise = self._without_impulses(opening.noise)
-        if noise.bounds.any:
-            self._avoid_clipped_areas(noise)
-        levels = self._levels(noise)
-        for axis in (0, 1):
-            if (offsets := in_pictures.find_stripes(self.values, levels, axis)) is not None:
-                scene.offsets[axis] = scene.send(offsets)
-                self.values = self.values - xp.expand_dims(scene.send(offsets), 1 - axis)
-                levels = self._levels(noise)
-        self.mean, self.covariance = self._moments()
-        own, (levels, lags) = levels, self._across_bands(levels)
-        curve = np.stack([levels**2, 0 * levels, 0 * levels])
-        if (
-            scene.bands < FEW_BANDS
-            and np.median(self._unexplained() / own) > _TEXTURED
-            and self._may_rise(levels)
-        ):
-            rising = in_pictures.variance_curves(self.values, self.usable, noise.spread)
-            curve = np.where(np.isnan(rising), curve, rising)
-        between_pixels = np.zeros((2, 2))
-        if opening.given is not None:
-            given = opening.given_curve()
-            curve, between_pixels = (
-                np.where(np.isnan(given), curve, given),
-                opening.given.pixel_correlation,
-            )
-            if opening.given.band_correlation.any():
-                lags = opening.given.band_correlation[scene.found.active].T
-        signal = np.maximum(np.diag(self.covariance) - levels**2, 0)
-        noise = replace(noise, curve=curve).with_signal(self.mean, signal)
-        self.noise = FittedNoise(noise, lags, between_pixels, scene.bands)
-
-    def _without_impulses(self, noise: ElementNoise) -> ElementNoise:
-        """Replace impulses by the median around them, in the bands that have any."""
-        scene = self.scene
-        extremes = to_host(
-            scene.convert.standardise(
-                self.xp.asarray(scene.found.extremes.astype(scene.found.cube.dtype))
-            )
-        )
-        shares, rough = in_pictures.find_impulses(self.values, extremes)
-        self._in_box, self.has_impulses = shares[0] > 0, shares.any(axis=0)
-        share, at_ends = np.maximum(shares, LEAST_SHARE)
-        clipped_at = np.where(shares[1] > 0, extremes, noise.bounds.clipped_at)
-        bounds = replace(noise.bounds, clipped_at=clipped_at)
-        noise = replace(noise, share=share, share_at_clip=at_ends, bounds=bounds)
-        if not self.has_impulses.any():
-            return noise
-        rough = np.maximum(rough, np.sqrt(self.opening.least_variance))
-        for _ in range(3):
-            noise = replace(noise, curve=np.stack([rough**2, 0 * rough, 0 * rough]))
-            medians, variances = in_pictures.local_medians(self.values)
-            noise = self._mend(noise, medians, variances)
-            rough = self._levels(noise)
-        return noise
-
-    def _avoid_clipped_areas(self, noise: ElementNoise) -> None:
-        """Where many values are clipped, so is the noise."""
-        low, high = self.scene.send(noise.bounds.clipped_at)
-        share = ((self.values <= low) | (self.values >= high)).astype(np.float32)
-        for _ in range(3):
-            share = (share + neighbour_sums(share)) / 9
-        self.usable = self.usable & (share < _MOST_CLIPPED)
-
-    def _mend(self, noise: ElementNoise, signal: Array, doubt: Array) -> ElementNoise:
-        """Put the expected plain values into `values`. Returns `noise` with better shares."""
-        parameters = noise.parameters(impute=True)
-        # Where impulses were not found, what stands out belongs to the picture.
-        parameters = parameters._replace(
-            odds_in_box=np.where(self._in_box, parameters.odds_in_box, 1e-30),
-            odds_outside=np.where(self._in_box, parameters.odds_outside, 1e-30),
-            odds_at_clip=np.where(self.has_impulses, parameters.odds_at_clip, 1e-30),
-        )
-        scene, xp = self.scene, self.xp
-        table = band_table(xp, scene.dtype, parameters)
-        weights = inlier_weights(self.data, signal, doubt, table, None, scene.shift(_WHOLE))
-        low, high = scene.send(noise.bounds.clipped_at)
-        doubtful = xp.asarray(self._in_box) | ~((self.data > low) & (self.data < high))
-        spared = ~doubtful | (xp.asarray(~self.has_impulses) & self.known & (weights.weight == 0))
-        self.values = xp.where(spared, self.values, weights.gaussianised)
-        updated = noise.with_outliers(to_host(weights.sums), 1)
-        return replace(
-            noise,
-            share=np.where(self._in_box, updated.share, LEAST_SHARE),
-            share_at_clip=np.where(self.has_impulses, updated.share_at_clip, LEAST_SHARE),
-        )
-
-    def _levels(self, noise: ElementNoise) -> HostArray:
-        """Each band's level by its own picture. Mended values have none, and are allowed for."""
-        levels = in_pictures.picture_levels(self.values, self.usable)
-        if np.isnan(levels).any():
-            levels = np.where(np.isnan(levels), in_pictures.picture_levels(self.values), levels)
-        levels = levels / np.sqrt(np.maximum(1 - noise.share - noise.share_at_clip, 0.1))
-        levels = levels / self._damping
-        # A picture too small to judge has the level that the other bands gave it, if any.
-        return np.maximum(
-            np.nan_to_num(levels, nan=float(self.complete)), np.sqrt(self.opening.least_variance)
-        )
-
-    def _moments(self) -> tuple[HostArray, HostArray]:
-        scene = self.scene
-        moments = Moments(scene, np.zeros(scene.bands), self.opening.noise.spread)
-        values, known = (in_pictures.excerpt(part, 1 << 18) for part in (self.values, self.known))
-        weights = known.any(axis=2).astype(scene.dtype).reshape(-1) + 1e-6
-        return moments.finish(moments.of(values.reshape(-1, scene.bands), weights))
-
-    def _across_bands(self, levels: HostArray) -> tuple[HostArray, HostArray]:
-        """Texture inflates a band's own level, but hardly those of the faint principal pictures."""
-        bands, lags = len(levels), np.zeros((LAGS, len(levels)))
-        if not 1 < bands < FEW_BANDS:
-            return levels, lags
-        axes = np.linalg.eigh(self.covariance / np.outer(levels, levels))[1][:, ::-1]
-        values, usable = (in_pictures.excerpt(part, 1 << 18) for part in (self.values, self.usable))
-        principal = values @ self.scene.send(axes / levels[:, None])
-        relative = in_pictures.picture_levels(principal, usable.all(axis=2, keepdims=True))
-        relative /= self._damping.mean()
-        if np.isnan(relative).any():
-            return levels, lags
-        if relative[1:].max() < _SAME_NOISE * relative[0] and relative[0] > 1:
-            return levels, lags_of(np.sign(np.outer(axes[:, 0], axes[:, 0])))
-        unexplained = self._unexplained()
-        if bands >= VERY_FEW_BANDS and np.median(unexplained / levels) < 1:
-            limits = self.opening.least_variance, unexplained**2
-            unexplained = settle_factors(
-                self.covariance,
-                int(usable[:, :, 0].size),
-                unexplained,
-                lags,
-                (bands - 2) // 2,
-                limits,
-                learn_lags=False,
-            ).levels
-        levels = np.minimum(levels * np.clip(np.max(relative[bands // 2 :]), 0.5, 1), unexplained)
-        return np.maximum(levels, np.sqrt(self.opening.least_variance)), lags
-
-    def _unexplained(self) -> HostArray:
-        """What the other bands cannot predict of each: more than its noise, if that is its own."""
-        spread = np.sqrt(np.maximum(np.diag(self.covariance), 1e-30))
-        return regress(self.covariance / np.outer(spread, spread), 1 << 18)[0] * spread
-
-    def _may_rise(self, levels: HostArray) -> bool:
-        """Whether the faintest principal picture, with least texture, is rougher where bright."""
-        if len(levels) < 3:
-            return True
-        axes = np.linalg.eigh(self.covariance / np.outer(levels, levels))[1]
-        values = in_pictures.excerpt(self.values, 1 << 16)
-        ends = np.stack([axes[:, 0], np.ones(len(levels))], axis=1) / levels[:, None]
-        faint, bright = to_host(values @ self.scene.send(ends)).transpose(2, 0, 1)
-        steps, bright = np.diff(faint).ravel() ** 2, (bright[:, 1:] + bright[:, :-1]).ravel()
-        if len(steps) < 256:
-            return False
-        dark, light = np.quantile(bright, [0.25, 0.75])
-        return bool(steps[bright >= light].mean() > 1.5 * steps[bright <= dark].mean())
+        self._mended = MendedPicture(opening)
+        self.noise = self._mended.noise
 
     def denoise(self, effort: str, fill: bool) -> Estimate:
-        scene, xp, noise = self.scene, self.xp, self.noise.elements
+        mended, noise = self._mended, self.noise.elements
+        scene, xp = mended.scene, mended.xp
         root = np.sqrt(noise.variance)[:, None] * colouring(self.noise.lags)
         whitening = np.linalg.inv(root)
-        axes = np.linalg.eigh(whitening @ self.covariance @ whitening.T)[1][:, ::-1]
+        axes = np.linalg.eigh(whitening @ mended.covariance @ whitening.T)[1][:, ::-1]
         basis, projector = root @ axes, whitening.T @ axes
-        mean, to_signal, to_coefficients = map(scene.send, (self.mean, basis.T, projector))
-        present = to_host(self.known.any(axis=2))
+        mean, to_signal, to_coefficients = map(scene.send, (mended.mean, basis.T, projector))
+        present = to_host(mended.known.any(axis=2))
         wanted = None if fill or present.all() else scene.found.occupied
         spatial = NonLocalFilter(
             self.noise.pixel_correlation, present, wanted, effort == "high", scene.progress
@@ -224,19 +44,19 @@ class PictureDenoiser:
             shapes = axes[:, :, None] * axes[:, None, :]
             return [ChannelNoise(amounts, shapes[:, part, part]) for part in batches(scene.bands)]
 
-        mending = self.has_impulses.any() or noise.bounds.any or not self.complete
+        mending = mended.has_impulses.any() or noise.bounds.any or not mended.complete
         # Mended values improve with each pass that they take part in.
-        damaged = self.has_impulses.any() or self.gaps.mean() > 0.01
-        signal, noisy = self.values, times(self.values - mean, to_coefficients)
+        damaged = mended.has_impulses.any() or mended.gaps.mean() > 0.01
+        signal, noisy = mended.values, times(mended.values - mean, to_coefficients)
         for _ in range(1 + damaged * {"low": 0, "normal": 1, "high": 3}[effort]):
             denoised = spatial.shrink(noisy, channel_noise(signal))
             signal = times(denoised, to_signal) + mean
             if mending:
                 doubt = _DOUBT_AT_EDGES * in_pictures.local_medians(signal)[1]
-                noise = self._mend(noise, signal, doubt)
-                noisy = times(self.values - mean, to_coefficients)
+                noise = mended.mend(noise, signal, doubt)
+                noisy = times(mended.values - mean, to_coefficients)
         if effort != "low":
             denoised = spatial.wiener(noisy, denoised, channel_noise(signal))
         return Estimate(
-            denoised, basis, self.mean, noise, 0 * self.mean, self.noise.pixel_correlation
+            denoised, basis, mended.mean, noise, 0 * mended.mean, self.noise.pixel_correlation
         )

@@ -21,6 +21,8 @@ _ALIKE = 2.5
 """The standard score of the correlation between two residuals."""
 _LEAST_ALIKE = 3
 """Neighbours. A pixel of a broken stripe has two, and so may a resampled one."""
+_STANDING_OUT = 1.8
+"""A mean square over nine bands."""
 _LEAST_BANDS = 12
 _MOST_OUTLIERS = 0.04
 """Bands with a greater share of them are no evidence for anything rare."""
@@ -43,6 +45,10 @@ class RareFinder:
         self._axes = scene.send(
             np.linalg.qr(basis * (trusted / np.sqrt(noise.variance))[:, None])[0]
         )
+        contrast = noise.spread**2 / noise.variance
+        self._contrast = scene.send(4 * contrast / np.median(contrast))
+        nearby = np.abs(np.subtract.outer(*[np.arange(scene.bands)] * 2)) <= 4
+        self._nearby = scene.send(nearby / nearby.sum(axis=0))
         self._by_chance = np.prod(pixel_correlation[:, 0] ** np.abs(AROUND), axis=1)
         shape = scene.rows, scene.cols
         self._energies, self._peaks = self.xp.empty((2, *shape), np.float32)
@@ -115,7 +121,10 @@ class RareFinder:
         usual = xp.sqrt((xp.clip(residual, *self._limits) ** 2).mean(axis=1, keepdims=True))
         beyond = xp.abs(residual) > self._limits[1] + 3 * usual
         beyond &= (beyond & (residual != 0)).sum(axis=1, keepdims=True) <= 2
-        return rare + alone * xp.where(beyond, 0, residual - rare)
+        rare += alone * xp.where(beyond, 0, residual - rare)
+        # Where the scene is mostly noise, so is a rare pixel, unless those very bands stand out.
+        standing_out = residual**2 @ self._nearby - _STANDING_OUT
+        return rare * xp.clip(xp.maximum(standing_out, self._contrast), 0, 1)
 
     def _shared(self, own: Array, others: Array) -> Array:
         """What each residual has in common with its neighbours'."""

@@ -136,13 +136,11 @@ class SpectralDenoiser:
             data, shift = scene.read_spectra(window)
             if pilot is None:
                 values = self.values[window].reshape(-1, scene.bands)
-                around, weights = (
-                    model.project(values),
-                    model.weigh(data, shift, model.linear_fit(values)),
-                )
+                around, fit = model.project(values), model.linear_fit(values)
             else:
                 around = pilot[window].reshape(-1, model.rank)
-                weights = model.weigh(data, shift, Fit(model.signal(around), doubt, None))
+                fit = Fit(model.signal(around), doubt, None)
+            weights = model.weigh(data, shift, fit)
             posterior = model.solve(weights.weight, weights.target, around)
             mean = xp.where(posterior.failed[0][:, None], around, posterior.mean[0].T)
             coefficients[window] = mean.reshape(-1, scene.cols, model.rank)
