@@ -64,6 +64,9 @@ def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: Ho
     has others just inside it, or lies where the `fit` from the other bands leans its way.
     """
     xp = namespace(sample)
+    low, high = xp.asarray(extremes.astype(sample.dtype))
+    if int(((sample == low) | (sample == high)).sum(axis=0).max()) < 5:
+        return Bounds.open(extremes.shape[1])
     pile, neighbour = _counts_at_edge(sample, extremes)
     piled = (pile >= 3 * neighbour + 2) & (neighbour > 0)
     if piled.any():

@@ -14,7 +14,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 
 _LEVELS, _BINS = 8, 160
 _STARTS = (0.15, 0.6)
-_STEPS, _FIRST_CUT = 14, 4
+_STEPS, _FIRST_CUT = 14, 3
 _LEAST_GAIN = 12.0
 """Of log likelihood, over a Gaussian with its own mean and variance at each level."""
 

@@ -25,6 +25,7 @@ from gpunoise.noise.stripes import LEAST_LENGTH, LEAST_LINES
 MAX_ROUNDS = 20
 _SETTLED, _IMPATIENCE = 0.006, 1.2
 """A step, in noise deviations, that ends the rounds. Real scenes never settle, so it grows."""
+_STRIPES_SETTLED = 0.02
 _PAIRS = 400
 _PROBES = 12
 _LEAST_PIXEL_CORRELATION = 0.04
@@ -51,9 +52,11 @@ class Learner:
 
     def learn(self) -> Learnt:
         scene, sample, given, before = self.scene, self.sample, self.opening.given, None
+        jumped, moved = False, 0.0
         for done in range(MAX_ROUNDS):
             scene.progress("Measuring the noise", done, MAX_ROUNDS)
-            factors, mean, variance, moved = self._update_subspace(done)
+            destripe = done < 2 or jumped or moved > _STRIPES_SETTLED
+            factors, mean, variance, moved = self._update_subspace(destripe)
             model, jumped = self._update_noise(done, factors, mean, variance)
             deviation = np.sqrt(self.noise.variance)
             state = np.stack([mean, np.sqrt(np.maximum(variance, 0)), deviation])
@@ -62,7 +65,7 @@ class Learner:
                 settled = sample.complete and self.noise.is_plain and agreed and moved < 0.05
             else:
                 steps = np.abs(state - before).max(axis=0) / deviation
-                step = max(np.quantile(steps, 0.9), steps.max() / 5, moved)
+                step = max(np.quantile(steps, 0.9), steps.max() / 5, moved - _STRIPES_SETTLED)
                 settled = step < _SETTLED * _IMPATIENCE**done
             if settled and not jumped and (before is None or done >= self._seek_impulses_in):
                 break
@@ -79,11 +82,11 @@ class Learner:
         noise = FittedNoise(self.noise, self._lags, between_pixels, factors.rank)
         return Learnt(model, noise, factors.levels, not sample.is_partial)
 
-    def _update_subspace(self, done: int) -> tuple[Factors, HostArray, HostArray, float]:
+    def _update_subspace(self, destripe: bool) -> tuple[Factors, HostArray, HostArray, float]:
         """The factors, the bands' means and variances, and how far the stripes have moved."""
         sample, shape, start, moved = self.sample, self.sample.shape, None, 0.0
         axes = [n for n in (0, 1) if shape[n] >= LEAST_LINES and shape[1 - n] >= LEAST_LENGTH]
-        if axes and (done < 2 or any(offsets is not None for offsets in self.scene.offsets)):
+        if axes and destripe:
             # Strong stripes would pass for spectra, so they are sought without the lines' means.
             start = self._factorise(sample.covariance_within_lines(axes), None)
             grid = sample.values.reshape(shape), sample.present, sample.centre
@@ -144,7 +147,8 @@ class Learner:
         if self._has_impulses.any():
             suspect |= noise.variance > 2 * np.median(noise.variance[self._has_impulses])
         suspect &= ~self._has_impulses & np.isinf(noise.bounds.limits).all(axis=0)
-        suspects = np.flatnonzero(suspect)
+        # Impulses that leave a band fairly clean stand out, and EM finds them.
+        suspects = np.flatnonzero(suspect & (noise.spread**2 < 25 * noise.variance))
         if not len(suspects) or sample.pixels < 500 or model.rank > scene.bands // 3:
             return None
         coefficients = model.project(sample.values)

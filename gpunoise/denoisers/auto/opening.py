@@ -90,7 +90,8 @@ class Opening:
 def open_scene(found: Survey, given: NoiseModel | None, progress: Progress) -> Opening:
     """Look at the survey's sample."""
     xp, sample = found.cube.xp, found.read(found.sample_at)
-    first = first_levels(found, sample)
+    fewer, kept = found.thinned(max(8 * len(found.active), 1024))
+    first = first_levels(fewer, sample[kept])
     own_picture = np.isfinite(first.ceiling)
     unrelated = np.mean(own_picture & (first.unexplained > _UNRELATED)) > 0.5
     shares_spectra = len(found.active) >= FEW_BANDS and not unrelated

@@ -1,6 +1,5 @@
 """The whole run, from a checked cube to its noise model or its denoised values."""
 
-import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +23,7 @@ EFFORTS = ("low", "normal", "high")
 
 def fit_noise_model(cube: Cube, progress: Progress) -> NoiseModel:
     """The noise of `cube`, found on the device that holds it."""
-    with _blas_for(cube):
+    with serial_blas():
         found, _ = _survey(cube, progress)
         if not _can_be_judged(found):
             return NoiseModel.of_bands(cube.shape[2], np.arange(0))
@@ -36,7 +35,7 @@ def denoise_cube(
     cube: Cube, given: NoiseModel | None, effort: str, fill: bool, progress: Progress
 ) -> Array:
     """`cube` without its noise, as (rows, cols, bands) on the device that holds it."""
-    with _blas_for(cube):
+    with serial_blas():
         found, border = _survey(cube, progress)
         if _can_be_judged(found):
             opening = _open(found, given, progress)
@@ -49,11 +48,6 @@ def denoise_cube(
         if fill and border is not None:
             cube.xp.copyto(output, cube.values, where=border & ~cube.xp.isnan(cube.read()))
     return output
-
-
-def _blas_for(cube: Cube) -> contextlib.AbstractContextManager[None]:
-    """Beside a GPU, the host's cores are free for the small eigenproblems."""
-    return serial_blas() if cube.xp is np else contextlib.nullcontext()
 
 
 def _survey(cube: Cube, progress: Progress) -> tuple[Survey, Array | None]:

@@ -35,10 +35,11 @@ class Sample:
         """Each band's share of the pixels that have any data."""
         self.complete = bool(self.observed.min() == 1)
 
-        self.values = xp.where(absent, 0, self.data)
+        self.values = xp.where(absent, 0, self.data) if gaps.any() else self.data.copy()
         totals = to_host(xp.ones(len(absent), scene.dtype) @ self.values)
         self.centre = totals / np.maximum(len(absent) - gaps, 1)
-        xp.copyto(self.values, scene.send(self.centre), where=absent)
+        if gaps.any():
+            xp.copyto(self.values, scene.send(self.centre), where=absent)
         step = 2 * chunk_elements(xp) // scene.bands
         self._chunks = [slice(start, start + step) for start in range(0, len(absent), step)]
         self._sources: dict[int, tuple[Array, Array]] = {}
