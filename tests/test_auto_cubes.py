@@ -164,6 +164,14 @@ def test_fill_reaches_idle_bands_and_clears_the_mask(clean, rng):
     np.testing.assert_allclose(filled[:, :, 20], (filled[:, :, 19] + filled[:, :, 21]) / 2)
 
 
+def test_too_sparse_a_cube_is_not_made_worse(rng):
+    clean = landscape(rng, (30, 20, 70))
+    noisy = np.where(
+        rng.random(clean.shape) < 0.95, np.nan, clean + 0.01 * rng.normal(size=clean.shape)
+    )
+    np.testing.assert_allclose(gn.denoise(noisy), noisy, atol=1e-5)
+
+
 def test_more_effort_is_cleaner(rng):
     clean = fields(rng, (96, 96, 24))
     noisy = clean + 0.1 * rng.normal(size=clean.shape)

@@ -91,8 +91,14 @@ class SpectralDenoiser:
             denoised = spatial.wiener(noisy, denoised, covariances)
         del noisy, covariances
         basis = self.subspace.refined_basis(denoised)
-        kept = np.maximum(1 - 2 * ratio, 0)
+        kept = np.maximum(1 - 2 * ratio, float(self._is_too_sparse()))
         return Estimate(denoised, basis, model.mean, noise, kept, self.noise.pixel_correlation)
+
+    def _is_too_sparse(self) -> bool:
+        """Whether so little is present that the fit can fill gaps, but not improve on a value."""
+        information = self.model.noise.information
+        few = information.sum() < 8 or information.mean() * self.present.sum() < 50
+        return bool(information.mean() < 0.3 and few)
 
     def _coefficients(
         self, ratio: HostArray, pilot: Array | None

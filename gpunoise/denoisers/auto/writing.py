@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
     mean: HostArray
     noise: ElementNoise
     kept: HostArray
-    """The share of each band's residual that stays, since the caller calls it signal."""
+    """The share of each band's residual that stays, because it may well be signal."""
     pixel_correlation: HostArray
 
 
