@@ -43,7 +43,24 @@ def test_calls_from_threads_and_forked_workers(denoise, noisy):
         with multiprocessing.get_context("fork").Pool(1) as pool:
             results.append(pool.apply_async(denoise, [noisy]).get(timeout=120))
     for result in results:
-        np.testing.assert_allclose(result, expected, atol=2e-4)
+        np.testing.assert_allclose(result, expected, atol=1e-5)
+
+
+def test_any_thread_can_hold_blas_and_any_can_let_it_go():
+    def counts():
+        return {
+            pool["num_threads"] for pool in threads._native_pools().select(user_api="blas").info()
+        }
+
+    before, first, second = counts(), threads.serial_blas(), threads.serial_blas()
+    with threads.serial_blas():
+        pass
+    with ThreadPoolExecutor(1) as other:
+        other.submit(first.__enter__).result()
+        with second:
+            other.submit(first.__exit__, None, None, None).result()
+            assert counts() == {1}
+        assert counts() == before
 
 
 def test_no_trip_to_the_host_for_each_chunk(emulated, noisy, monkeypatch):

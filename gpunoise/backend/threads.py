@@ -46,6 +46,7 @@ class _SerialBlas:
         with self._lock:
             if self._holders == 0:
                 self._limit = _native_pools().limit(limits=1, user_api="blas")
+                _give_up_control()
             self._holders += 1
         try:
             yield
@@ -54,6 +55,17 @@ class _SerialBlas:
                 self._holders -= 1
                 if self._holders == 0:
                     self._limit.restore_original_limits()
+                    _give_up_control()
+
+
+def _give_up_control() -> None:
+    """Let any thread change the limits next.
+
+    From threadpoolctl 3.8 on, the thread that sets a limit shuts all others out until it leaves a
+    limiter's `with` block. The last holder here need not be the first.
+    """
+    with _native_pools().limit(limits=None):
+        pass
 
 
 _inside = threading.local()
