@@ -15,7 +15,7 @@ from gpunoise.noise.samples import counts_around, order_statistics
 from gpunoise.noise.survey import Survey
 
 _OPEN = np.array([[-np.inf], [np.inf]])
-_INWARD = np.array([[1.0], [-1.0]])
+INWARD = np.array([[1.0], [-1.0]])
 _EDGE_VALUES = 16
 """How many of a band's most extreme values judge whether its histogram ends in a wall."""
 
@@ -72,7 +72,7 @@ def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: Ho
     if piled.any():
 
         def count_within(distance: HostArray) -> HostArray:
-            inner = xp.asarray(extremes + _INWARD * distance)
+            inner = xp.asarray(extremes + INWARD * distance)
             counts = [(sample < inner[0]).sum(axis=0), (sample > inner[1]).sum(axis=0)]
             return to_host(xp.stack(counts)) - pile
 
@@ -96,7 +96,7 @@ def _leans_outward(edges: HostArray, sample: Array, fit: Array, pile: HostArray)
     spread = np.sqrt(to_host(mean_over(signal * signal, observed)))
     leans = [mean_over(signal, sample == edge) for edge in xp.asarray(edges.astype(sample.dtype))]
     least = spread * np.maximum(0.3, 3 / np.sqrt(np.maximum(pile, 1)))
-    return -_INWARD * to_host(xp.stack(leans)) > least
+    return -INWARD * to_host(xp.stack(leans)) > least
 
 
 def without_salt_and_pepper(
@@ -131,7 +131,7 @@ def given_bounds(bounds: Any, found: Survey, sample: Array) -> Bounds:
     limits = as_stored(
         _parse(bounds, found.cube.shape[2])[:, found.active], found.cube.values.dtype
     )
-    outside = np.argwhere(_INWARD * (found.extremes - limits) < 0)
+    outside = np.argwhere(INWARD * (found.extremes - limits) < 0)
     if len(outside):
         side, band = outside[0]
         raise ValueError(
@@ -172,10 +172,10 @@ def find_truncation(
     xp, truncated = namespace(sample), np.zeros(extremes.shape, bool)
     share = min(0.05, _EDGE_VALUES / len(sample))
     inner = order_statistics(sample, ~xp.isnan(sample), (share, 1 - share))
-    gap = _INWARD * (inner - extremes) / deviations
+    gap = INWARD * (inner - extremes) / deviations
     sharp = (gap > 0) & (gap < 0.2) & ~np.isfinite(known.limits)
     for side in np.flatnonzero(sharp.mean(axis=1) >= 0.25):
-        edge, scale = xp.asarray(extremes[side]), xp.asarray(_INWARD[side] / deviations)
+        edge, scale = xp.asarray(extremes[side]), xp.asarray(INWARD[side] / deviations)
         near = xp.asarray(sharp[side]) & ((fit - edge) * scale < 1.4) & ~xp.isnan(sample)
         residual = xp.where(near, (sample - fit) * scale, 0)
         square = residual * residual

@@ -50,7 +50,9 @@ class ElementNoise:
         ones = np.ones_like(variance)
         trace = _FIRST_SHARE * ones
         moments = np.stack([ones, 0 * ones, ones])
-        return cls(_flat(variance), spread, moments, trace, trace, extremes, bounds, ones, ones)
+        return cls(
+            flat_curve(variance), spread, moments, trace, trace, extremes, bounds, ones, ones
+        )
 
     def with_signal(self, mean: HostArray, variance: HostArray) -> "ElementNoise":
         """On a scene whose bands have this mean and variance."""
@@ -125,7 +127,11 @@ class ElementNoise:
     ) -> "ElementNoise":
         """With these outliers in `bands`, beside constant noise."""
         noise = replace(self, share=self.share.copy(), box=self.box.copy(), curve=self.curve.copy())
-        noise.share[bands], noise.box[:, bands], noise.curve[:, bands] = share, box, _flat(variance)
+        noise.share[bands], noise.box[:, bands], noise.curve[:, bands] = (
+            share,
+            box,
+            flat_curve(variance),
+        )
         information = self.information.copy()
         information[bands] *= 1 - share
         return replace(noise, information=information)
@@ -138,15 +144,15 @@ class ElementNoise:
         typical = np.median(2 * gain / count)
         depends = typical > _LEAST_VARIATION**2 and np.median(gain) > 3 + 12 / len(gain) ** 0.5
         trust = depends * (curve[0] > 0) * np.clip(1 - 2 / np.maximum(gain, 1e-9), 0, 1)
-        curve = (_flat(level) + trust * (curve - _flat(level))) * scale
+        curve = (flat_curve(level) + trust * (curve - flat_curve(level))) * scale
 
         # No step shrinks the variance more than thirtyfold: the fit may have overfitted.
         bounded = np.clip(curve[0], np.maximum(least, self.curve[0] / 30), np.maximum(most, least))
-        curve = np.where(bounded == curve[0], curve, _flat(bounded))
+        curve = np.where(bounded == curve[0], curve, flat_curve(bounded))
         return replace(self, curve=curve)
 
 
-def _flat(variance: HostArray) -> HostArray:
+def flat_curve(variance: HostArray) -> HostArray:
     return np.stack([variance, 0 * variance, 0 * variance])
 
 

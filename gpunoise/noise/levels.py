@@ -88,7 +88,7 @@ def first_levels(found: Survey, sample: Array) -> FirstLevels:
     """Noise as what the other bands cannot explain, in the (pixels, bands) `sample`."""
     xp, observed = namespace(sample), ~namespace(sample).isnan(sample)
     # Divided by its range first, so that no square can overflow or vanish.
-    limits = found.extremes if found.fences is None else to_host(found.fences).astype(np.float64)
+    limits = found.limits
     low, span = limits[0], limits[1] - limits[0]
     counts = xp.maximum(observed.sum(axis=0), 1)
     means = xp.where(observed, sample - xp.asarray(low), 0).sum(axis=0) / counts + xp.asarray(low)
@@ -100,7 +100,7 @@ def first_levels(found: Survey, sample: Array) -> FirstLevels:
     covariance = to_host(values.T @ values / xp.sqrt(counts[:, None] * counts))
     spread = np.sqrt(np.diag(covariance))
     spread = np.where(spread > 1e-12, spread, 1.0)
-    residual, filters = regress(covariance / np.outer(spread, spread), len(sample))
+    residual, filters = _regress(covariance / np.outer(spread, spread), len(sample))
 
     # What the others cannot explain is still signal if it is smooth along rows and columns.
     few, kept = found.thinned(_SMOOTHNESS_PIXELS)
@@ -129,7 +129,13 @@ def first_levels(found: Survey, sample: Array) -> FirstLevels:
     return FirstLevels(units, spread, ceiling, residual)
 
 
-def regress(correlation: HostArray, pixels: int) -> tuple[HostArray, HostArray]:
+def unexplained_levels(covariance: HostArray, pixels: int) -> HostArray:
+    """What the other bands cannot predict of each: more than its noise, if that is its own."""
+    spread = np.sqrt(np.maximum(np.diag(covariance), 1e-30))
+    return _regress(covariance / np.outer(spread, spread), pixels)[0] * spread
+
+
+def _regress(correlation: HostArray, pixels: int) -> tuple[HostArray, HostArray]:
     """Regress each band on as many others as the pixels support.
 
     Returns the residuals' deviations, and the matrix that turns spectra into residuals.

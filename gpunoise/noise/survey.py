@@ -41,6 +41,11 @@ class Survey:
     def is_constant(self) -> HostArray:
         return ~np.isnan(self.constants)
 
+    @property
+    def limits(self) -> HostArray:
+        """(2, active): the range of the values that count."""
+        return self.extremes if self.fences is None else to_host(self.fences).astype(np.float64)
+
     def thinned(self, pixels: int) -> tuple["Survey", slice]:
         """The survey with a sample of `pixels` to twice that, and which of this sample it keeps."""
         kept = slice(None, None, max(1, len(self.sample_at[0]) // pixels))

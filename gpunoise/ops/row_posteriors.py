@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpunoise.backend import cuda, simd
-from gpunoise.backend.arrays import Array, namespace, on_gpu
+from gpunoise.backend.arrays import Array, HostArray, namespace, on_gpu
 from gpunoise.backend.simd import load, load_first, splat, store, store_first, where
 from gpunoise.backend.simd_math import log
 from gpunoise.backend.threads import map_ranges
@@ -45,6 +45,16 @@ class RowPosteriors(NamedTuple):
 def packed_size(rank: int) -> int:
     """The number of entries in a packed triangle."""
     return rank * (rank + 1) // 2
+
+
+def packed_products(basis: HostArray) -> tuple[HostArray, HostArray]:
+    """Two (bands, packed) matrices of a (bands, rank) `basis`.
+
+    The first takes the bands' weights to a precision, and the second a covariance to variances.
+    """
+    first, second = np.tril_indices(basis.shape[1])
+    products = basis[:, first] * basis[:, second]
+    return products, products * np.where(first == second, 1, 2)
 
 
 def row_posteriors(precision: Array, information: Array, prior: Array) -> RowPosteriors:

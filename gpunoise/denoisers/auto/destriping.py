@@ -6,7 +6,7 @@ from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.denoisers.auto.scene import Scene
 from gpunoise.noise import stripes
 from gpunoise.noise.stripes import Evidence
-from gpunoise.ops.row_posteriors import row_posteriors
+from gpunoise.ops.row_posteriors import packed_products, row_posteriors
 
 _MOST_STEPS = 8
 _MEDIAN_SQUARE = 0.455
@@ -73,10 +73,8 @@ def _against_other_bands(
 
     A plain projection spreads every stripe over all bands, which buries the weak under the strong.
     """
-    xp, (first, second) = scene.xp, np.tril_indices(axes.shape[1])
-    products = axes[:, first] * axes[:, second]
-    parts = axes, products, products * np.where(first == second, 1, 2)
-    basis, products, to_variance = (xp.asarray(part) for part in parts)
+    xp = scene.xp
+    basis, products, to_variance = map(xp.asarray, (axes, *packed_products(axes)))
     judged = np.isfinite(leaky.errors).any(axis=1)
     errors, offsets = np.minimum(leaky.errors, 1e6), leaky.offsets.astype(np.float64)
     variance = errors + known**2 + np.mean((offsets - known) ** 2, axis=0)

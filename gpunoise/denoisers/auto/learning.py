@@ -19,7 +19,7 @@ from gpunoise.noise.bounds import find_truncation
 from gpunoise.noise.elements import ElementNoise, uneven_bands
 from gpunoise.noise.factors import LAGS, Factors, colouring, settle_factors
 from gpunoise.noise.impulses import Impulses, find_impulses
-from gpunoise.noise.levels import regress
+from gpunoise.noise.levels import unexplained_levels
 from gpunoise.noise.stripes import LEAST_LENGTH, LEAST_LINES
 
 MAX_ROUNDS = 20
@@ -230,8 +230,7 @@ class Learner:
 
 def _first_levels(covariance: HostArray, pixels: float, lags: HostArray) -> HostArray:
     """Levels from regression err upward, from where factor analysis converges safely."""
-    spread = np.sqrt(np.maximum(np.diag(covariance), 1e-30))
-    levels = regress(covariance / np.outer(spread, spread), int(pixels))[0] * spread
+    levels = unexplained_levels(covariance, int(pixels))
     if lags.any():
         levels *= np.linalg.norm(np.linalg.inv(colouring(lags)), axis=0)
     return np.maximum(levels, 1e-30)

@@ -10,9 +10,9 @@ from gpunoise.denoisers.auto.opening import FittedNoise, Opening
 from gpunoise.denoisers.auto.subspace import Moments
 from gpunoise.noise import in_pictures
 from gpunoise.noise.bounds import Bounds
-from gpunoise.noise.elements import LEAST_SHARE, ElementNoise
+from gpunoise.noise.elements import LEAST_SHARE, ElementNoise, flat_curve
 from gpunoise.noise.factors import LAGS, lags_of, settle_factors
-from gpunoise.noise.levels import FEW_BANDS, VERY_FEW_BANDS, regress
+from gpunoise.noise.levels import FEW_BANDS, VERY_FEW_BANDS, unexplained_levels
 from gpunoise.ops.inlier_weights import band_table, inlier_weights
 
 _WHOLE = np.s_[:, :]
@@ -59,11 +59,12 @@ class MendedPicture:
     def _describe(self, noise: ElementNoise, levels: HostArray) -> FittedNoise:
         """The whole noise, from each band's own `levels` and what the caller gave."""
         scene, opening = self.scene, self.opening
-        own, (levels, lags) = levels, self._across_bands(levels)
-        curve = np.stack([levels**2, 0 * levels, 0 * levels])
+        unexplained = unexplained_levels(self.covariance, 1 << 18)
+        own, (levels, lags) = levels, self._across_bands(levels, unexplained)
+        curve = flat_curve(levels**2)
         if (
             scene.bands < FEW_BANDS
-            and np.median(self._unexplained() / own) > _TEXTURED
+            and np.median(unexplained / own) > _TEXTURED
             and self._may_rise(levels)
         ):
             rising = in_pictures.variance_curves(self.values, self.usable, noise.spread)
@@ -92,7 +93,7 @@ class MendedPicture:
             return noise
         rough = np.maximum(rough, np.sqrt(self.opening.least_variance))
         for _ in range(3):
-            noise = replace(noise, curve=np.stack([rough**2, 0 * rough, 0 * rough]))
+            noise = replace(noise, curve=flat_curve(rough**2))
             medians, variances = in_pictures.local_medians(self.values)
             noise = self.mend(noise, medians, variances)
             rough = self._levels(noise)
@@ -148,7 +149,9 @@ class MendedPicture:
         weights = known.any(axis=2).astype(scene.dtype).reshape(-1) + 1e-6
         return moments.finish(moments.of(values.reshape(-1, scene.bands), weights))
 
-    def _across_bands(self, levels: HostArray) -> tuple[HostArray, HostArray]:
+    def _across_bands(
+        self, levels: HostArray, unexplained: HostArray
+    ) -> tuple[HostArray, HostArray]:
         """Texture inflates a band's own level, but hardly those of the faint principal pictures."""
         bands, lags = len(levels), np.zeros((LAGS, len(levels)))
         if not 1 < bands < FEW_BANDS:
@@ -162,18 +165,12 @@ class MendedPicture:
             return levels, lags
         if relative[1:].max() < _SAME_NOISE * relative[0] and relative[0] > 1:
             return levels, lags_of(np.sign(np.outer(axes[:, 0], axes[:, 0])))
-        unexplained = self._unexplained()
         if bands >= VERY_FEW_BANDS and np.median(unexplained / levels) < 1:
             limits = self.opening.least_variance, unexplained**2
             start = self.covariance, usable[:, :, 0].size, unexplained, lags
             unexplained = settle_factors(*start, bands // 2 - 1, limits, learn_lags=False).levels
         levels = np.minimum(levels * np.clip(np.max(relative[bands // 2 :]), 0.5, 1), unexplained)
         return np.maximum(levels, np.sqrt(self.opening.least_variance)), lags
-
-    def _unexplained(self) -> HostArray:
-        """What the other bands cannot predict of each: more than its noise, if that is its own."""
-        spread = np.sqrt(np.maximum(np.diag(self.covariance), 1e-30))
-        return regress(self.covariance / np.outer(spread, spread), 1 << 18)[0] * spread
 
     def _may_rise(self, levels: HostArray) -> bool:
         """Whether the faintest principal picture, with least texture, is rougher where bright."""

@@ -13,6 +13,7 @@ from scipy.linalg import toeplitz
 from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.denoisers import Progress
 from gpunoise.denoisers.auto.inpainting import halved, neighbour_sums
+from gpunoise.noise.samples import marchenko_pastur_edge
 from gpunoise.ops.aggregation import aggregate, reference_grid
 from gpunoise.ops.block_matching import make_guide
 from gpunoise.ops.group_filter import MAX_MEMBERS, GroupFilter, PatchNoise
@@ -141,7 +142,7 @@ class NonLocalFilter:
             own = xp.ascontiguousarray(noisy[:, :, part], np.float32)
             coloured = self._patch_noise(own, None if noise is None else noise[index], patch)
             if pilot is None:
-                edge = (1 + patch * np.sqrt(own.shape[2] / members)) ** 2
+                edge = marchenko_pastur_edge(patch**2 * own.shape[2], members)
                 guess, strength, steps = own, _SHRINKER_STRENGTH * edge, _SHRINKER_STEPS
             else:
                 guess, strength, steps = pilot[:, :, part], chosen.strength, ()

@@ -7,7 +7,7 @@ import numpy as np
 from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.denoisers import Progress
 from gpunoise.denoisers.auto.scene import Faults, Scene
-from gpunoise.noise.bounds import Bounds, find_clipping, without_salt_and_pepper
+from gpunoise.noise.bounds import INWARD, Bounds, find_clipping, without_salt_and_pepper
 from gpunoise.noise.dead_lines import find_dead_lines
 from gpunoise.noise.elements import LEAST_SHARE, ElementNoise
 from gpunoise.noise.levels import FEW_BANDS, FLOAT32_RANGE, NOISE_FLOOR, first_levels
@@ -156,13 +156,12 @@ def open_scene(found: Survey, given: NoiseModel | None, progress: Progress) -> O
 
 def _with_given_bounds(own: Bounds, given: NoiseModel, found: Survey) -> Bounds:
     """A given bound counts if the scene keeps to it, and shows none of its own there."""
-    inward = np.array([[1.0], [-1.0]])
     clipped, truncated = given.clipped_at[found.active].T, given.truncated_at[found.active].T
     free = np.isinf(own.clipped_at)
     # Another draw of truncated noise may reach a little further than the first did.
-    near = inward * (found.extremes - truncated) > -0.05 * given.sigma[found.active]
-    truncated = inward * np.minimum(inward * truncated, inward * found.extremes)
+    near = INWARD * (found.extremes - truncated) > -0.05 * given.sigma[found.active]
+    truncated = INWARD * np.minimum(INWARD * truncated, INWARD * found.extremes)
     return Bounds(
-        np.where(free & (inward * (found.extremes - clipped) >= 0), clipped, own.clipped_at),
+        np.where(free & (INWARD * (found.extremes - clipped) >= 0), clipped, own.clipped_at),
         np.where(free & near, truncated, own.truncated_at),
     )

@@ -8,7 +8,7 @@ from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.denoisers.auto.scene import Scene
 from gpunoise.noise.elements import MARGIN, ElementNoise
 from gpunoise.ops.inlier_weights import Weights, band_table, inlier_weights
-from gpunoise.ops.row_posteriors import RowPosteriors, row_posteriors
+from gpunoise.ops.row_posteriors import RowPosteriors, packed_products, row_posteriors
 
 _WEAK_PRIOR = 0.01
 _FAR_OUT, _GROSS = 5.0, 15.0
@@ -63,12 +63,11 @@ class PixelModel:
             precisions = precisions / self.exposure
         self.table = band_table(self.xp, scene.dtype, noise.parameters(self.exposure))
 
-        first, second = np.tril_indices(self.rank)
-        products = (self.basis[:, first] * self.basis[:, second]).T
-        send, self.packed = scene.send, len(first)
+        products, to_variance = packed_products(self.basis)
+        send, self.packed = scene.send, products.shape[1]
         self._mean, self._basis, self._projector = map(send, (mean, self.basis.T, self.projector))
-        self._products = send(np.vstack([products, self.basis.T * mean]))
-        self._to_variance = send(products * np.where(first == second, 1, 2)[:, None])
+        self._products = send(np.vstack([products.T, self.basis.T * mean]))
+        self._to_variance = send(to_variance.T)
         self._shrunk_basis = send(self.basis.T * shrinkage[:, None])
         self._nominal = send(np.stack([precisions, self.leverage / precisions]))
         self._priors = send(np.stack([1 / self.strengths, np.full(self.rank, _WEAK_PRIOR)]))
@@ -76,7 +75,7 @@ class PixelModel:
         astray = noise.share + noise.share_at_clip
         distance = np.minimum(np.ptp(noise.box, axis=0) ** 2 / 4, 100 * noise.spread**2)
         self._unsorted = send(1 / (noise.variance + 4 * astray * distance))
-        self._reach = send(scene.limits + np.ptp(scene.limits, axis=0) * [[-1], [1]])
+        self._reach = send(scene.widened_limits(1))
         self._far_out = send(_FAR_OUT * np.sqrt(noise.variance))
         # The mean over bands of a pixel's variance over the band's, as a quadratic in coefficients.
         a, b, c = noise.curve / noise.variance / len(mean)

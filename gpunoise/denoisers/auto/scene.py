@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, to_host
+from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks, thread_count
 from gpunoise.denoisers import Progress
-from gpunoise.noise.bounds import Bounds
+from gpunoise.noise.bounds import INWARD, Bounds
 from gpunoise.noise.levels import BandUnits, standard_bounds
 from gpunoise.noise.stuck import stuck_elements
 from gpunoise.noise.survey import Survey
@@ -50,10 +50,12 @@ class Scene:
         self.xp, self.bands = self.found.cube.xp, len(self.found.active)
         self.rows, self.cols, _ = self.found.cube.shape
         self.convert = self.units.on(self.xp, self.found.cube.dtype, self.dtype)
-        found = self.found
-        extremes = found.extremes if found.fences is None else to_host(found.fences)
-        self.limits = (extremes - self.units.offset) / self.units.scale
+        self.limits = (self.found.limits - self.units.offset) / self.units.scale
         """(2, bands): the range of the data."""
+
+    def widened_limits(self, share: float) -> HostArray:
+        """`limits`, moved outward by this `share` of their span."""
+        return self.limits - share * np.ptp(self.limits, axis=0) * INWARD
 
     def send(self, values: HostArray) -> Array:
         """`values` on the device, in the working type."""

@@ -41,7 +41,7 @@ class Writer:
         truncated = noise.bounds.truncated_at * scene.units.scale + scene.units.offset
         limits = np.where(np.isinf(truncated), opening.bounds.clipped_at, truncated)
         # No value, however little is known of it, strays far from the data's range.
-        reach = scene.limits + _BEYOND_RANGE * np.ptp(scene.limits, axis=0) * [[-1], [1]]
+        reach = scene.widened_limits(_BEYOND_RANGE)
         limits = np.where(np.isinf(limits), reach * scene.units.scale + scene.units.offset, limits)
         stored = scene.convert.offset.dtype
         self._limits = self.xp.asarray(
