@@ -1,7 +1,7 @@
 """What every public function does with an array before and after its own work."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,15 @@ def as_stored(numbers: Any, dtype: np.dtype[Any]) -> HostArray:
         return np.asarray(numbers, np.float64).astype(held_as).astype(np.float64)
 
 
+class Sampling(NamedTuple):
+    """How an excerpt stands to its scene: it is where some runs of rows and of columns cross."""
+
+    run: int
+    """Lines are true neighbours only within a run of this many."""
+    extremes: HostArray
+    """(2, bands): of the whole scene."""
+
+
 @dataclass(frozen=True)
 class Cube:
     """A caller's array, checked and viewed as (rows, cols, bands). It is never written to."""
@@ -37,6 +46,10 @@ class Cube:
     """The object that the caller passed."""
     channel_axis: int | None
     """Where the bands were, or None for a 2-D picture."""
+    fill: Array | None = None
+    """(rows, cols): True in undeclared fill. It is read as missing, but never inpainted."""
+    sampling: Sampling | None = None
+    """Set if this is an excerpt."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -55,6 +68,11 @@ class Cube:
     def result_bytes(self) -> int:
         return int(self.values.size * self.dtype.itemsize)
 
+    @property
+    def is_marked(self) -> bool:
+        """Whether any finite values may be missing."""
+        return bool(self.masks) or self.nodata is not None or self.fill is not None
+
     def bands_last(self, array: Array) -> Array:
         """View an array in the caller's axis order as (rows, cols, bands)."""
         return _bands_last(array, self.channel_axis)
@@ -64,13 +82,22 @@ class Cube:
         if xp is self.xp:
             return self
         masks = tuple(move(mask, xp) for mask in self.masks)
-        return Cube(move(self.values, xp), masks, self.nodata, self.source, self.channel_axis)
+        fill = None if self.fill is None else move(self.fill, xp)
+        return replace(self, values=move(self.values, xp), masks=masks, fill=fill)
+
+    def part(self, window: Any) -> "Cube":
+        """The pixels in `window`: rows and columns, as slices or as arrays that broadcast."""
+        masks = tuple(mask[window] for mask in self.masks)
+        fill = None if self.fill is None else self.fill[window]
+        return replace(self, values=self.values[window], masks=masks, fill=fill)
 
     def read(self, window: Any = ...) -> Array:
         """A new, contiguous float array of `values[window]`, with NaN wherever data is missing."""
         xp, raw = self.xp, self.values[window]
         floats = raw.astype(self.dtype, order="C")
         absent = [mask[window] for mask in self.masks]
+        if self.fill is not None:
+            absent.append(xp.broadcast_to(self.fill[:, :, None], self.shape)[window])
         if raw.dtype.kind == "f":
             absent.append(xp.isinf(floats))
         if self.nodata is not None:

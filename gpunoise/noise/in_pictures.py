@@ -141,18 +141,25 @@ def variance_curves(picture: Array, usable: Array, spread: HostArray) -> HostArr
 
 
 def find_stripes(picture: Array, levels: HostArray, axis: int) -> HostArray | None:
-    """(lines, bands): the offsets of rows (`axis` 0) or columns (1), if there are any.
+    """(lines, bands): the offsets of rows (`axis` 0) or columns (1), if there are any."""
+    if not can_have_stripes(picture.shape):
+        return None
+    everywhere = np.ones(picture.shape[:2], bool)
+    nothing = namespace(picture).zeros(len(levels), picture.dtype)
+    return stripes_in(stripes.line_means(picture, everywhere, nothing, axis), levels)
+
+
+def can_have_stripes(shape: tuple[int, ...]) -> bool:
+    return min(shape[:2]) >= 2 * stripes.LEAST_LINES
+
+
+def stripes_in(seen: stripes.LineMeans, levels: HostArray) -> HostArray | None:
+    """(lines, bands): the offsets that line means show, if any.
 
     One straight line may be a road, and many of one sign a fence. Only many of both signs count.
     """
-    xp, lines = namespace(picture), picture.shape[axis]
-    if min(picture.shape[:2]) < 2 * stripes.LEAST_LINES:
-        return None
-    everywhere = np.ones(picture.shape[:2], bool)
-    means, counts = stripes.line_means(
-        picture, everywhere, xp.zeros(len(levels), picture.dtype), axis
-    )
-    profiles = to_host(means) / levels
+    counts, lines = seen.counts, seen.counts.shape[1]
+    profiles = to_host(seen.means) / levels
     profiles -= median_filter(profiles, (1, 9, 1), mode="mirror")
     evidence = stripes.weigh_lines(stripes.LineMeans(profiles, counts))
     scores = evidence.offsets / np.sqrt(evidence.errors)

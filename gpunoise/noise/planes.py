@@ -22,7 +22,7 @@ class Planes:
     def __init__(self, cube: Cube, bands: slice | list[int]) -> None:
         xp = cube.xp
         window = slice(None), slice(None), bands if isinstance(bands, slice) else xp.asarray(bands)
-        values = cube.read(window) if cube.masks or cube.nodata is not None else cube.values[window]
+        values = cube.read(window) if cube.is_marked else cube.values[window]
         self.values = xp.ascontiguousarray(values.transpose(2, 0, 1), cube.dtype)
         self.extremes = finite_extremes(self.values)
         """(2, planes)"""

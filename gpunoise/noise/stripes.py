@@ -31,11 +31,21 @@ class LineMeans(NamedTuple):
     """(PARTS, lines): how many pixels each is of."""
 
 
-def line_means(values: Array, present: HostArray, mean: Array, axis: int) -> LineMeans:
-    """Of `values` − `mean` for rows (`axis` 0) or columns (1). It is zero where not `present`."""
+def parts_of(length: int) -> HostArray:
+    """(PARTS, length): which places along a line make up each of its parts."""
+    return np.arange(length) * PARTS // length == np.arange(PARTS)[:, None]
+
+
+def line_means(
+    values: Array, present: HostArray, mean: Array, axis: int, parts: HostArray | None = None
+) -> LineMeans:
+    """Of `values` − `mean` for rows (`axis` 0) or columns (1). It is zero where not `present`.
+
+    Lines that are cut from longer ones come with their share of those lines' `parts`.
+    """
     xp, present = namespace(values), present if axis == 0 else present.T
     length = present.shape[1]
-    parts = np.arange(length) * PARTS // length == np.arange(PARTS)[:, None]
+    parts = parts_of(length) if parts is None else parts
     counts = parts.astype(np.float32) @ present.T.astype(np.float32)
     summing = xp.asarray(parts.astype(values.dtype))
     if axis == 0:

@@ -54,8 +54,17 @@ class Survey:
     def sample_neighbours(self) -> list[tuple[Array, Array]]:
         """The pixels beside the sample's, then those above, where the cube has that extent."""
         xp, (rows, cols), (height, width, _) = self.cube.xp, self.sample_at, self.cube.shape
-        beside = [(rows, xp.abs(cols - 1))] if width > 1 else []
-        return beside + ([(xp.abs(rows - 1), cols)] if height > 1 else [])
+
+        def next_to(lines: Array, length: int) -> Array:
+            run = length if self.cube.sampling is None else self.cube.sampling.run
+            return xp.where((lines % run == 0) & (lines + 1 < length), lines + 1, lines - 1)
+
+        beside = [(rows, next_to(cols, width))] if width > 1 else []
+        return beside + ([(next_to(rows, height), cols)] if height > 1 else [])
+
+    def of_bands(self) -> "BandSurvey":
+        fences = None if self.fences is None else to_host(self.fences)
+        return BandSurvey(self.active, self.extremes, self.constants, fences)
 
     def read(self, window: Any) -> Array:
         """The active bands of `cube.read(window)`."""
@@ -78,10 +87,38 @@ class Survey:
         output[window] = merged
 
 
+@dataclass(frozen=True)
+class BandSurvey:
+    """What a survey found that holds for every part of the scene. It can go to any device."""
+
+    active: HostArray
+    extremes: HostArray
+    constants: HostArray
+    fences: HostArray | None
+
+    def of_part(self, cube: Cube) -> Survey:
+        """The survey of some of the scene's pixels, without a sample."""
+        xp, (rows, cols, bands) = cube.xp, cube.shape
+        subset = None if len(self.active) == bands else xp.asarray(self.active)
+        step = max(1, 4 * chunk_elements(xp) // (cols * bands))
+
+        def have_data(top: int) -> Array:
+            absent = xp.isnan(cube.read(slice(top, top + step)))
+            return ~(absent if subset is None else absent.take(subset, axis=2)).all(axis=2)
+
+        occupied = to_host(xp.concatenate(map_chunks(xp, have_data, range(0, rows, step))))
+        fences = None if self.fences is None else xp.asarray(self.fences)
+        nowhere = xp.zeros(0, np.int64), xp.zeros(0, np.int64)
+        shared = self.active, self.extremes, self.constants
+        return Survey(cube, *shared, occupied, nowhere, fences, subset)
+
+
 def survey(cube: Cube, sample_elements: int = SAMPLE_ELEMENTS) -> Survey:
     """Read the whole cube once, in strips."""
     xp, bands = cube.xp, cube.shape[2]
     extremes, occupied = _scan(cube)
+    if cube.sampling is not None:
+        extremes = cube.sampling.extremes
     if np.isinf(extremes[0]).all():
         raise ValueError(NOTHING_PRESENT)
     constants = np.where(extremes[0] == extremes[1], extremes[0], np.nan)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, to_host
+from gpunoise.backend.arrays import Array, HostArray, Namespace, namespace, to_host
 from gpunoise.denoisers.auto.scene import Scene
 from gpunoise.noise import stripes
-from gpunoise.noise.stripes import Evidence
+from gpunoise.noise.stripes import Evidence, LineMeans
 from gpunoise.ops.row_posteriors import packed_products, row_posteriors
 
 _MOST_STEPS = 8
@@ -28,52 +28,71 @@ def remove_stripes(
     noise of these `levels`. `loadings` must owe nothing to stripes. Returns the size of the change.
     """
     xp, change = scene.xp, 0.0
-    axes = np.linalg.qr(loadings / levels[:, None])[0]
     for axis, old in enumerate(scene.offsets):
         if values.shape[axis] < stripes.LEAST_LINES:
             continue
         at = slice(None) if lines is None else lines[axis]
-        means, counts = stripes.line_means(values, present, scene.send(mean), axis)
-        means /= scene.send(levels)
-        means -= means @ scene.send(axes) @ scene.send(axes.T)
-        unexplained, errors = stripes.weigh_lines(stripes.LineMeans(means, counts))
-        if (dead := scene.faults.dead_lines[axis]) is not None:
-            errors = np.where(np.isnan(to_host(dead[at])), errors, np.inf)
-        if old is None and not stripes.striped_bands(Evidence(unexplained, errors)).any():
+        seen = stripes.line_means(values, present, scene.send(mean), axis)
+        dead, known = (
+            None if table is None else to_host(table[at])
+            for table in (scene.faults.dead_lines[axis], old)
+        )
+        offsets = line_offsets(seen, loadings, levels, dead, known)
+        if offsets is None:
             continue
-        before = np.zeros_like(unexplained)
-        if old is not None:
-            before[:] = to_host(old[at]) / levels
-        evidence = _against_other_bands(scene, Evidence(before + unexplained, errors), before, axes)
-        evidence.errors[stripes.scene_features(evidence)] = np.inf
-        striped, offsets = stripes.striped_bands(evidence), np.zeros_like(before)
-        if striped.any():
-            offsets[:, striped] = stripes.shrink_offsets(
-                Evidence(*(e[:, striped] for e in evidence))
-            )
-        if old is None and not offsets.any():
-            continue
+        step = offsets if known is None else offsets - known
         table = xp.zeros(((scene.rows, scene.cols)[axis], scene.bands), scene.dtype)
-        table[at] = scene.send(offsets * levels)
+        table[at] = scene.send(offsets)
         scene.offsets[axis] = table if offsets.any() else None
-        moved = xp.expand_dims(scene.send((offsets - before) * levels), 1 - axis)
-        mask, step = xp.asarray(present[:, :, None]), max(1, (1 << 22) // values[0].size)
-        for top in range(0, len(values), step):
-            rows = slice(top, top + step)
+        moved = xp.expand_dims(scene.send(step), 1 - axis)
+        mask, height = xp.asarray(present[:, :, None]), max(1, (1 << 22) // values[0].size)
+        for top in range(0, len(values), height):
+            rows = slice(top, top + height)
             part = moved[rows] if axis == 0 else moved
             values[rows] -= part if present.all() else part * mask[rows]
-        change += float(np.sqrt(np.mean((offsets - before) ** 2)))
+        change += float(np.sqrt(np.mean((step / levels) ** 2)))
     return change
 
 
+def line_offsets(
+    seen: LineMeans,
+    loadings: HostArray,
+    levels: HostArray,
+    dead: HostArray | None,
+    known: HostArray | None,
+) -> HostArray | None:
+    """(lines, bands): the stripes, from the means of lines that are rid of the `known` ones.
+
+    None if there were none and are none. The means are overwritten.
+    """
+    xp, (means, counts) = namespace(seen.means), seen
+    axes = np.linalg.qr(loadings / levels[:, None])[0]
+    scale, onto = (xp.asarray(part.astype(means.dtype)) for part in (levels, axes))
+    means /= scale
+    means -= means @ onto @ onto.T
+    unexplained, errors = stripes.weigh_lines(LineMeans(means, counts))
+    if dead is not None:
+        errors = np.where(np.isnan(dead), errors, np.inf)
+    if known is None and not stripes.striped_bands(Evidence(unexplained, errors)).any():
+        return None
+    before = np.zeros_like(unexplained)
+    if known is not None:
+        before[:] = known / levels
+    evidence = _against_other_bands(xp, Evidence(before + unexplained, errors), before, axes)
+    evidence.errors[stripes.scene_features(evidence)] = np.inf
+    striped, offsets = stripes.striped_bands(evidence), np.zeros_like(before)
+    if striped.any():
+        offsets[:, striped] = stripes.shrink_offsets(Evidence(*(e[:, striped] for e in evidence)))
+    return None if known is None and not offsets.any() else offsets * levels
+
+
 def _against_other_bands(
-    scene: Scene, leaky: Evidence, known: HostArray, axes: HostArray
+    xp: Namespace, leaky: Evidence, known: HostArray, axes: HostArray
 ) -> Evidence:
     """Each offset as its line's other bands tell it, with those that seem striped counting less.
 
     A plain projection spreads every stripe over all bands, which buries the weak under the strong.
     """
-    xp = scene.xp
     basis, products, to_variance = map(xp.asarray, (axes, *packed_products(axes)))
     judged = np.isfinite(leaky.errors).any(axis=1)
     errors, offsets = np.minimum(leaky.errors, 1e6), leaky.offsets.astype(np.float64)

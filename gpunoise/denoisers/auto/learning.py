@@ -211,6 +211,10 @@ class Learner:
         rows, cols = (
             to_host(lines)[at] for lines, at in zip(self.sample.lines, inside.T, strict=True)
         )
+        if (sampling := scene.found.cube.sampling) is not None:
+            rows, cols = (
+                at - np.maximum(at % sampling.run + 3 - sampling.run, 0) for at in (rows, cols)
+            )
         kept = (rows + 2 < scene.rows) & (cols + 2 < scene.cols)
         if kept.sum() * (scene.bands - model.rank) < 2000:
             return correlation

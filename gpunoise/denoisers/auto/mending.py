@@ -1,6 +1,7 @@
 """The noise of a few bands, or of unrelated ones: each pixel is judged by its neighbours."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,21 +22,93 @@ _SAME_NOISE = 0.03
 _TEXTURED = 0.8
 """If the other bands lower a level this far, it is texture that rises with brightness."""
 _MOST_CLIPPED = 0.15
+_IMPULSE_ROUNDS = 3
 
 
-class MendedPicture:
+class Mending(NamedTuple):
+    """What one picture showed, so that the rest of its scene can be mended alike."""
+
+    in_box: HostArray
+    has_impulses: HostArray
+    steps: list[tuple[ElementNoise, ElementNoise]]
+    """The noise before and after each round."""
+    mean: HostArray
+    covariance: HostArray
+    noise: FittedNoise
+    damaged: bool
+    """Whether so much is mended that further rounds pay."""
+
+
+class Picture:
     """`values` is the picture with its gaps, impulses and stripes mended as far as is known."""
+
+    found: Mending
 
     def __init__(self, opening: Opening) -> None:
         self.opening, self.scene, self.xp = opening, opening.scene, opening.scene.xp
-        scene, xp = self.scene, self.xp
-        scene.progress("Measuring the noise", 0, 1)
-        self.data = scene.read(_WHOLE)
-        self.known = ~xp.isnan(self.data)
+        self.data = self.scene.read(_WHOLE)
+        self.known = ~self.xp.isnan(self.data)
         self.complete = bool(self.known.all())
-        self.values, self.usable, self.gaps = self.data, self.known, np.zeros(scene.bands)
+        self.values = self.data if self.complete else inpaint(self.data, self.known)
+        self._in_box = self.has_impulses = np.zeros(self.scene.bands, bool)
+        self._steps: list[tuple[ElementNoise, ElementNoise]] = []
+
+    def mend(self, noise: ElementNoise, signal: Array, doubt: Array) -> ElementNoise:
+        """Put the expected plain values into `values`. Returns `noise` with better shares."""
+        parameters = noise.parameters(impute=True)
+        # Where impulses were not found, what stands out belongs to the picture.
+        parameters = parameters._replace(
+            odds_in_box=np.where(self._in_box, parameters.odds_in_box, 1e-30),
+            odds_outside=np.where(self._in_box, parameters.odds_outside, 1e-30),
+            odds_at_clip=np.where(self.has_impulses, parameters.odds_at_clip, 1e-30),
+        )
+        scene, xp = self.scene, self.xp
+        table = band_table(xp, scene.dtype, parameters)
+        weights = inlier_weights(self.data, signal, doubt, table, None, scene.shift(_WHOLE))
+        low, high = scene.send(noise.bounds.clipped_at)
+        doubtful = xp.asarray(self._in_box) | ~((self.data > low) & (self.data < high))
+        spared = ~doubtful | (xp.asarray(~self.has_impulses) & self.known & (weights.weight == 0))
+        self.values = xp.where(spared, self.values, weights.gaussianised)
+        updated = noise.with_outliers(to_host(weights.sums), 1)
+        updated = replace(
+            noise,
+            share=np.where(self._in_box, updated.share, LEAST_SHARE),
+            share_at_clip=np.where(self.has_impulses, updated.share_at_clip, LEAST_SHARE),
+        )
+        self._steps.append((noise, updated))
+        return updated
+
+
+class PictureAlike(Picture):
+    """Mended step for step as another picture of its scene was."""
+
+    def __init__(self, opening: Opening, found: Mending) -> None:
+        super().__init__(opening)
+        self.found, self._in_box, self.has_impulses = found, found.in_box, found.has_impulses
+        self._ahead = iter(found.steps)
+        # Stripes are found after the impulses.
+        offsets, self.scene.offsets = self.scene.offsets, [None, None]
+        for _ in range(_IMPULSE_ROUNDS if found.has_impulses.any() else 0):
+            self.mend(found.noise.elements, *in_pictures.local_medians(self.values))
+        self.scene.offsets = offsets
+        if (shift := self.scene.shift(_WHOLE)) is not None:
+            self.values = self.values - shift
+
+    def mend(self, noise: ElementNoise, signal: Array, doubt: Array) -> ElementNoise:
+        before, after = next(self._ahead, (noise, noise))
+        super().mend(before, signal, doubt)
+        return after
+
+
+class MendedPicture(Picture):
+    """Finds its own noise and faults."""
+
+    def __init__(self, opening: Opening) -> None:
+        opening.scene.progress("Measuring the noise", 0, 1)
+        super().__init__(opening)
+        scene, xp = self.scene, self.xp
+        self.usable, self.gaps = self.known, np.zeros(scene.bands)
         if not self.complete:
-            self.values = inpaint(self.data, self.known)
             # Interpolation keeps the noise of small gaps, but a hole has none.
             near = neighbour_sums(self.known.astype(np.float32)) > 0
             self.usable = self.known | (neighbour_sums((~near).astype(np.float32)) == 0)
@@ -54,7 +127,16 @@ class MendedPicture:
                 self.values = self.values - xp.expand_dims(scene.send(offsets), 1 - axis)
                 levels = self._levels(noise)
         self.mean, self.covariance = self._moments()
-        self.noise = self._describe(noise, levels)
+        self.levels = levels
+        self.found = Mending(
+            self._in_box,
+            self.has_impulses,
+            self._steps,
+            self.mean,
+            self.covariance,
+            self._describe(noise, levels),
+            bool(self.has_impulses.any() or self.gaps.mean() > 0.01),
+        )
 
     def _describe(self, noise: ElementNoise, levels: HostArray) -> FittedNoise:
         """The whole noise, from each band's own `levels` and what the caller gave."""
@@ -92,7 +174,7 @@ class MendedPicture:
         if not self.has_impulses.any():
             return noise
         rough = np.maximum(rough, np.sqrt(self.opening.least_variance))
-        for _ in range(3):
+        for _ in range(_IMPULSE_ROUNDS):
             noise = replace(noise, curve=flat_curve(rough**2))
             medians, variances = in_pictures.local_medians(self.values)
             noise = self.mend(noise, medians, variances)
@@ -106,29 +188,6 @@ class MendedPicture:
         for _ in range(3):
             share = (share + neighbour_sums(share)) / 9
         self.usable = self.usable & (share < _MOST_CLIPPED)
-
-    def mend(self, noise: ElementNoise, signal: Array, doubt: Array) -> ElementNoise:
-        """Put the expected plain values into `values`. Returns `noise` with better shares."""
-        parameters = noise.parameters(impute=True)
-        # Where impulses were not found, what stands out belongs to the picture.
-        parameters = parameters._replace(
-            odds_in_box=np.where(self._in_box, parameters.odds_in_box, 1e-30),
-            odds_outside=np.where(self._in_box, parameters.odds_outside, 1e-30),
-            odds_at_clip=np.where(self.has_impulses, parameters.odds_at_clip, 1e-30),
-        )
-        scene, xp = self.scene, self.xp
-        table = band_table(xp, scene.dtype, parameters)
-        weights = inlier_weights(self.data, signal, doubt, table, None, scene.shift(_WHOLE))
-        low, high = scene.send(noise.bounds.clipped_at)
-        doubtful = xp.asarray(self._in_box) | ~((self.data > low) & (self.data < high))
-        spared = ~doubtful | (xp.asarray(~self.has_impulses) & self.known & (weights.weight == 0))
-        self.values = xp.where(spared, self.values, weights.gaussianised)
-        updated = noise.with_outliers(to_host(weights.sums), 1)
-        return replace(
-            noise,
-            share=np.where(self._in_box, updated.share, LEAST_SHARE),
-            share_at_clip=np.where(self.has_impulses, updated.share_at_clip, LEAST_SHARE),
-        )
 
     def _levels(self, noise: ElementNoise) -> HostArray:
         """Each band's level by its own picture. Mended values have none, and are allowed for."""

@@ -76,15 +76,19 @@ class NonLocalFilter:
     thorough: bool
     """Whether references lie closer, and the pilot is averaged over two sizes of patch."""
     progress: Progress
+    faint: bool | None = None
+    """Whether the picture is a faint grey one. If None, the first pass decides."""
 
     def shrink(self, noisy: Array, noise: list[ChannelNoise] | None) -> Array:
         """The first pass."""
+        if self.faint is None:
+            self.faint = noisy.shape[2] == 1 and float(noisy[::3, ::3].var()) < _FAINT
         return self._filter(noisy, None, noise)
 
     def wiener(self, noisy: Array, pilot: Array, noise: list[ChannelNoise] | None) -> Array:
         """The second pass, which overwrites `noisy`."""
         copies = _copies(noisy)
-        coarse = self._at_half_size(noisy) if _is_faint(noisy) and noise is None else None
+        coarse = self._at_half_size(noisy) if self.faint and noise is None else None
         denoised = self._filter(noisy, pilot, noise)
         if coarse is not None:
             _correct_low_frequencies(denoised, coarse)
@@ -102,7 +106,7 @@ class NonLocalFilter:
     def _filter(self, noisy: Array, pilot: Array | None, noise: list[ChannelNoise] | None) -> Array:
         channels = min(noisy.shape[2], BATCH)
         plan = _PASSES[min(most for most in _PASSES if most >= channels)]
-        if _is_faint(noisy):
+        if self.faint:
             plan = _FAINT_PASSES
         chosen = plan[pilot is not None]
         if pilot is not None and self.pixel_correlation.any():
@@ -169,10 +173,6 @@ class NonLocalFilter:
         energies, axes = np.linalg.eigh(np.kron(down, across))
         correlation = axes * np.maximum(energies, 0.02) @ axes.T
         return PatchNoise(noise.amounts, xp.asarray(noise.shapes), xp.asarray(correlation))
-
-
-def _is_faint(noisy: Array) -> bool:
-    return noisy.shape[2] == 1 and float(noisy[::3, ::3].var()) < _FAINT
 
 
 def _correct_low_frequencies(denoised: Array, coarse: Array) -> None:

@@ -87,8 +87,13 @@ class Opening:
         )
 
 
-def open_scene(found: Survey, given: NoiseModel | None, progress: Progress) -> Opening:
-    """Look at the survey's sample."""
+def open_scene(
+    found: Survey,
+    given: NoiseModel | None,
+    progress: Progress,
+    dead_lines: tuple[Array | None, Array | None] | None = None,
+) -> Opening:
+    """Look at the survey's sample. An excerpt cannot tell its own `dead_lines`."""
     xp, sample = found.cube.xp, found.read(found.sample_at)
     fewer, kept = found.thinned(max(8 * len(found.active), 1024))
     first = first_levels(fewer, sample[kept])
@@ -97,7 +102,7 @@ def open_scene(found: Survey, given: NoiseModel | None, progress: Progress) -> O
     shares_spectra = len(found.active) >= FEW_BANDS and not unrelated
     units, spread = first.units, first.spread / first.units.scale
     dtype = np.dtype(np.float32 if spread.max() < FLOAT32_RANGE else np.float64)
-    faults = Faults(dead_lines=(find_dead_lines(found, 0), find_dead_lines(found, 1)))
+    faults = Faults(dead_lines=dead_lines or (find_dead_lines(found, 0), find_dead_lines(found, 1)))
     scene = Scene(found, units, dtype, faults, progress)
 
     def without_faults(at: tuple[Array, Array]) -> Array:

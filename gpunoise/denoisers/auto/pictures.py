@@ -3,9 +3,8 @@
 import numpy as np
 
 from gpunoise.backend.arrays import Array, to_host
-from gpunoise.denoisers.auto.mending import MendedPicture
+from gpunoise.denoisers.auto.mending import Picture
 from gpunoise.denoisers.auto.nonlocal_filter import ChannelNoise, NonLocalFilter, batches
-from gpunoise.denoisers.auto.opening import Opening
 from gpunoise.denoisers.auto.writing import Estimate
 from gpunoise.noise import in_pictures
 from gpunoise.noise.factors import colouring
@@ -15,22 +14,28 @@ _DOUBT_AT_EDGES = 0.1
 
 
 class PictureDenoiser:
-    def __init__(self, opening: Opening) -> None:
-        self._mended = MendedPicture(opening)
-        self.noise = self._mended.noise
+    def __init__(self, mended: Picture, faint: bool | None = None) -> None:
+        self._mended, self.noise = mended, mended.found.noise
+        self.faint = faint
+        """As for `NonLocalFilter`."""
 
     def denoise(self, effort: str, fill: bool) -> Estimate:
         mended, noise = self._mended, self.noise.elements
-        scene, xp = mended.scene, mended.xp
+        scene, xp, found = mended.scene, mended.xp, mended.found
         root = np.sqrt(noise.variance)[:, None] * colouring(self.noise.lags)
         whitening = np.linalg.inv(root)
-        axes = np.linalg.eigh(whitening @ mended.covariance @ whitening.T)[1][:, ::-1]
+        axes = np.linalg.eigh(whitening @ found.covariance @ whitening.T)[1][:, ::-1]
         basis, projector = root @ axes, whitening.T @ axes
-        mean, to_signal, to_coefficients = map(scene.send, (mended.mean, basis.T, projector))
+        mean, to_signal, to_coefficients = map(scene.send, (found.mean, basis.T, projector))
         present = to_host(mended.known.any(axis=2))
         wanted = None if fill or present.all() else scene.found.occupied
         spatial = NonLocalFilter(
-            self.noise.pixel_correlation, present, wanted, effort == "high", scene.progress
+            self.noise.pixel_correlation,
+            present,
+            wanted,
+            effort == "high",
+            scene.progress,
+            self.faint,
         )
 
         def times(picture: Array, matrix: Array) -> Array:
@@ -46,9 +51,9 @@ class PictureDenoiser:
 
         mending = mended.has_impulses.any() or noise.bounds.any or not mended.complete
         # Mended values improve with each pass that they take part in.
-        damaged = mended.has_impulses.any() or mended.gaps.mean() > 0.01
+        rounds = 1 + found.damaged * {"low": 0, "normal": 1, "high": 3}[effort]
         signal, noisy = mended.values, times(mended.values - mean, to_coefficients)
-        for _ in range(1 + damaged * {"low": 0, "normal": 1, "high": 3}[effort]):
+        for _ in range(rounds):
             denoised = spatial.shrink(noisy, channel_noise(signal))
             signal = times(denoised, to_signal) + mean
             if mending:
@@ -57,6 +62,7 @@ class PictureDenoiser:
                 noisy = times(mended.values - mean, to_coefficients)
         if effort != "low":
             denoised = spatial.wiener(noisy, denoised, channel_noise(signal))
+        self.faint = spatial.faint
         return Estimate(
-            denoised, basis, mended.mean, noise, 0 * mended.mean, self.noise.pixel_correlation
+            denoised, basis, found.mean, noise, 0 * found.mean, self.noise.pixel_correlation
         )

@@ -26,6 +26,15 @@ class Fit(NamedTuple):
     """The weight and target that it came from."""
 
 
+class Spectra(NamedTuple):
+    """All that a `PixelModel` is made from, other than its scene."""
+
+    mean: HostArray
+    loadings: HostArray
+    noise: ElementNoise
+    root: HostArray | None
+
+
 class PixelModel:
     """signal = mean + basis · coefficients, whose noise is about 1 and prior `strengths`.
 
@@ -42,6 +51,7 @@ class PixelModel:
         root: HostArray | None,
     ) -> None:
         self.scene, self.xp, self.mean, self.noise, self.root = scene, scene.xp, mean, noise, root
+        self.spectra = Spectra(mean, loadings, noise, root)
         precisions = noise.information / noise.variance
         scale = np.sqrt(precisions)[:, None]
         directions, deviations, _ = np.linalg.svd(loadings * scale, full_matrices=False)

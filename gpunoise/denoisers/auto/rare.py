@@ -28,10 +28,21 @@ _MOST_OUTLIERS = 0.04
 """Bands with a greater share of them are no evidence for anything rare."""
 
 
+Usual = dict[str, tuple[float, float]]
+"""For each kind of energy, the middle and the spread of its cube root over a scene."""
+
+
 class RareFinder:
     def __init__(
-        self, opening: Opening, noise: ElementNoise, basis: HostArray, pixel_correlation: HostArray
+        self,
+        opening: Opening,
+        noise: ElementNoise,
+        basis: HostArray,
+        pixel_correlation: HostArray,
+        usual: Usual,
     ) -> None:
+        self.usual = dict(usual)
+        """What is not given is measured."""
         self.scene = scene = opening.scene
         self.xp, self._in_spectra = scene.xp, opening.shares_spectra
         # A lone value further out than the cap is an outlier, and counts no more. Without other
@@ -73,7 +84,7 @@ class RareFinder:
     def choose(self) -> tuple[HostArray, HostArray]:
         """The (pixels, 2) places to judge alone, and those to compare with their neighbours."""
         xp, present = self.xp, ~self.xp.isnan(self._peaks)
-        scores = self._scores(self._energies, present, self._count)
+        scores = self._scores("pixels", self._energies, present, self._count)
         suspect = (scores > _SUSPECT) | (self._peaks > _PEAK)
         grouped = suspect & (neighbour_sums(suspect.astype(np.uint8)) >= _LEAST_ALIKE)
         grouped &= self._count >= _LEAST_BANDS
@@ -86,7 +97,7 @@ class RareFinder:
                 sums += some
                 sums *= sums
                 energies += sums @ xp.ones(sums.shape[2], np.float32)
-            spots = self._scores(energies, present, rank)
+            spots = self._scores("spots", energies, present, rank)
             for _ in range(2):  # all of a window shares its score
                 spread = spots.copy()
                 xp.maximum(spread[1:], spots[:-1], out=spread[1:])
@@ -96,17 +107,19 @@ class RareFinder:
         self._gains, grouped = to_host(gains * present), to_host(grouped)
         return np.argwhere(self._gains.any(axis=0) & ~grouped), np.argwhere(grouped)
 
-    def _scores(self, energies: Array, present: Array, freedom: int) -> Array:
+    def _scores(self, kind: str, energies: Array, present: Array, freedom: int) -> Array:
         """Against the scene's own spread. After Wilson and Hilferty, χ²'s cube root is normal."""
         xp, roots = self.xp, self.xp.cbrt(energies)
-        sample = xp.where(present, roots, np.nan).reshape(-1)[:: max(1, roots.size >> 15) | 1]
-        sample = to_host(sample)
-        sample = sample[np.isfinite(sample)]
-        if not len(sample):
-            return xp.zeros_like(roots)
-        middle = float(np.median(sample))
-        spread = 1.4826 * float(np.median(np.abs(sample - middle)))
-        spread = max(spread, middle * (2 / 9 / freedom) ** 0.5, 1e-10)
+        if kind not in self.usual:
+            sample = xp.where(present, roots, np.nan).reshape(-1)[:: max(1, roots.size >> 15) | 1]
+            sample = to_host(sample)
+            sample = sample[np.isfinite(sample)]
+            if not len(sample):
+                return xp.zeros_like(roots)
+            middle = float(np.median(sample))
+            spread = 1.4826 * float(np.median(np.abs(sample - middle)))
+            self.usual[kind] = middle, max(spread, middle * (2 / 9 / freedom) ** 0.5, 1e-10)
+        middle, spread = self.usual[kind]
         return xp.where(present, (roots - middle) / spread, 0)
 
     def part_of(self, at: HostArray, residual: Array, others: Array | None) -> Array:

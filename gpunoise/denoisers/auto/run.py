@@ -1,19 +1,19 @@
 """The whole run, from a checked cube to its noise model or its denoised values."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.backend.memory import chunk_elements, require_memory
 from gpunoise.backend.threads import serial_blas, thread_count
 from gpunoise.denoisers import Progress
+from gpunoise.denoisers.auto.mending import MendedPicture
 from gpunoise.denoisers.auto.opening import Opening, open_scene
 from gpunoise.denoisers.auto.pictures import PictureDenoiser
+from gpunoise.denoisers.auto.scene import Scene
 from gpunoise.denoisers.auto.spectral import SpectralDenoiser
 from gpunoise.denoisers.auto.writing import Writer
 from gpunoise.inputs import Cube
-from gpunoise.noise.fill import find_fill
+from gpunoise.noise.fill import put_fill_back, without_fill
 from gpunoise.noise.levels import FEW_PIXELS
 from gpunoise.noise.model import NoiseModel
 from gpunoise.noise.survey import Survey, survey
@@ -24,8 +24,8 @@ EFFORTS = ("low", "normal", "high")
 def fit_noise_model(cube: Cube, progress: Progress) -> NoiseModel:
     """The noise of `cube`, found on the device that holds it."""
     with serial_blas():
-        found, _ = _survey(cube, progress)
-        if not _can_be_judged(found):
+        found = _survey(cube, progress)
+        if not can_be_judged(found):
             return NoiseModel.of_bands(cube.shape[2], np.arange(0))
         opening = _open(found, None, progress)
         return opening.describe(_denoiser(opening, None).noise)
@@ -36,31 +36,26 @@ def denoise_cube(
 ) -> Array:
     """`cube` without its noise, as (rows, cols, bands) on the device that holds it."""
     with serial_blas():
-        found, border = _survey(cube, progress)
-        if _can_be_judged(found):
+        found = _survey(cube, progress)
+        if can_be_judged(found):
             opening = _open(found, given, progress)
             output = cube.xp.empty(cube.shape, cube.dtype)
             Writer(opening, _denoiser(opening, output).denoise(effort, fill), output, fill).write()
         else:
             output = cube.values.astype(cube.dtype, order="C")
         if fill:
-            _fill_idle_bands(found, output)
-        if fill and border is not None:
-            cube.xp.copyto(output, cube.values, where=border & ~cube.xp.isnan(cube.read()))
+            denoised = found.active if can_be_judged(found) else np.arange(0)
+            fill_idle_bands(found.cube, denoised, _idle_means(found.cube, denoised), output)
+            put_fill_back(found.cube, output)
     return output
 
 
-def _survey(cube: Cube, progress: Progress) -> tuple[Survey, Array | None]:
-    """The survey of all but undeclared fill, and where that is."""
+def _survey(cube: Cube, progress: Progress) -> Survey:
     progress("Reading", 0, 1)
-    region = find_fill(cube)
-    if region is None:
-        return survey(cube), None
-    border = cube.xp.broadcast_to(cube.xp.asarray(region[:, :, None]), cube.shape)
-    return survey(replace(cube, masks=(*cube.masks, border))), border
+    return survey(without_fill(cube))
 
 
-def _can_be_judged(found: Survey) -> bool:
+def can_be_judged(found: Survey) -> bool:
     return len(found.active) > 0 and found.occupied.sum() >= FEW_PIXELS
 
 
@@ -83,31 +78,37 @@ def _open(found: Survey, given: NoiseModel | None, progress: Progress) -> Openin
 
 def _denoiser(opening: Opening, output: Array | None) -> SpectralDenoiser | PictureDenoiser:
     if not opening.shares_spectra:
-        return PictureDenoiser(opening)
-    scene = opening.scene
+        return PictureDenoiser(MendedPicture(opening))
+    return SpectralDenoiser(opening, scratch_space(opening.scene, output))
+
+
+def scratch_space(scene: Scene, output: Array | None) -> Array:
+    """Room for a gaussianised scene. The `output` is written last, so it serves until then."""
     shape = scene.rows, scene.cols, scene.bands
     if output is None or output.dtype.itemsize < scene.dtype.itemsize:
-        return SpectralDenoiser(opening, scene.xp.empty(shape, scene.dtype))
-    # The output is not written before the end, so its memory serves until then.
-    scratch = output.reshape(-1).view(scene.dtype)[: int(np.prod(shape))]
-    return SpectralDenoiser(opening, scratch.reshape(shape))
+        return scene.xp.empty(shape, scene.dtype)
+    return output.reshape(-1).view(scene.dtype)[: int(np.prod(shape))].reshape(shape)
 
 
-def _fill_idle_bands(found: Survey, output: Array) -> None:
-    """An idle band's gaps take its mean, and an empty band lies between its neighbours."""
-    cube, xp = found.cube, found.cube.xp
-    denoised: HostArray = found.active if _can_be_judged(found) else np.arange(0)
-    empty = []
+def _idle_means(cube: Cube, denoised: HostArray) -> HostArray:
+    """(bands,): the mean of each band that is not `denoised` and not empty, else NaN."""
+    xp, means = cube.xp, np.full(cube.shape[2], np.nan)
     for band in np.setdiff1d(np.arange(cube.shape[2]), denoised).tolist():
         values = cube.read(np.s_[:, :, band])
-        absent = xp.isnan(values)
-        if bool(absent.all()):
+        if len(known := values[~xp.isnan(values)]):
+            means[band] = float(xp.clip(known.mean(), known.min(), known.max()))
+    return means
+
+
+def fill_idle_bands(cube: Cube, denoised: HostArray, means: HostArray, output: Array) -> None:
+    """An idle band's gaps take its mean, and an empty band lies between its neighbours."""
+    xp, empty = cube.xp, []
+    for band in np.setdiff1d(np.arange(cube.shape[2]), denoised).tolist():
+        if np.isnan(means[band]):
             empty.append(band)
         else:
-            known = values[~absent]
-            output[:, :, band] = xp.where(
-                absent, xp.clip(known.mean(), known.min(), known.max()), values
-            )
+            values = cube.read(np.s_[:, :, band])
+            output[:, :, band] = xp.where(xp.isnan(values), float(means[band]), values)
     sources = denoised if len(denoised) else np.setdiff1d(np.arange(cube.shape[2]), empty)
     for band in empty:
         place = float(np.interp(band, sources, np.arange(len(sources))))

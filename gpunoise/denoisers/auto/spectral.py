@@ -1,6 +1,6 @@
 """Denoising a cube of many bands: as a few pictures, one for each of its spectra."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import sqrtm
@@ -11,9 +11,9 @@ from gpunoise.denoisers.auto.inpainting import inpaint
 from gpunoise.denoisers.auto.learning import Learner
 from gpunoise.denoisers.auto.nonlocal_filter import ChannelNoise, NonLocalFilter, batches
 from gpunoise.denoisers.auto.opening import FittedNoise, Opening
-from gpunoise.denoisers.auto.pixels import Fit, PixelModel
+from gpunoise.denoisers.auto.pixels import Fit, PixelModel, Spectra
 from gpunoise.denoisers.auto.scene import Window
-from gpunoise.denoisers.auto.subspace import Subspace
+from gpunoise.denoisers.auto.subspace import Subspace, can_blur, sum_moments, whole_squares
 from gpunoise.denoisers.auto.writing import Estimate
 
 _MOST_VARIANCE = 30.0
@@ -22,48 +22,76 @@ _PILOT_ERROR = 0.3
 """The variance of the first pass's result, relative to that of its input."""
 
 
+def gaussianise_scene(model: PixelModel, values: Array) -> HostArray:
+    """Fill the (rows, cols, bands) `values`. Returns which pixels have data."""
+    scene, xp = model.scene, model.xp
+    present = xp.empty((scene.rows, scene.cols), np.bool_)
+
+    def gaussianise_strip(window: Window) -> None:
+        data, shift = scene.read_spectra(window)
+        present[window] = ~xp.isnan(data).all(axis=1).reshape(-1, scene.cols)
+        plain = model.gaussianise(data, shift, model.noise.rounds)
+        values[window] = plain.reshape(-1, scene.cols, scene.bands)
+
+    scene.over_strips("Weighing", gaussianise_strip, 0 if model.is_linear else model.packed)
+    return to_host(present)
+
+
+def destriping_rounds(model: PixelModel, levels: HostArray) -> list[Spectra]:
+    """What to gaussianise with in each search for the stripes of lines that the sample missed."""
+    offsets = [np.abs(to_host(table)) for table in model.scene.offsets if table is not None]
+    strongest = np.concatenate([0 * levels[None], *offsets]).max(axis=0)
+    if not (strongest > 4 * levels).any():
+        return [model.spectra]
+    # Stripes so strong would pass for outliers and not show.
+    tolerant = replace(model.noise, curve=model.noise.curve + np.outer([1, 0, 0], strongest**2 / 4))
+    return [model.spectra._replace(noise=tolerant), model.spectra]
+
+
 class SpectralDenoiser:
     """`values` is (rows, cols, active bands) of scratch space, for the gaussianised scene."""
 
     def __init__(self, opening: Opening, values: Array) -> None:
-        self.opening, self.scene, self.xp = opening, opening.scene, opening.scene.xp
-        self.values = values
+        scene = opening.scene
         first, noise, levels, saw_every_line = Learner(opening).learn()
         if saw_every_line:
-            self.present = self._gaussianise(first)
+            present = gaussianise_scene(first, values)
         else:
-            self.present = self._gaussianise_and_destripe(first, levels)
-        self.subspace = Subspace(opening, first, noise, levels, values, self.present)
-        self.model = self.subspace.model
-        self.noise: FittedNoise = replace(noise, subspace_size=self.model.rank)
+            for spectra in destriping_rounds(first, levels):
+                model = first if spectra is first.spectra else PixelModel(scene, *spectra)
+                present = gaussianise_scene(model, values)
+                remove_stripes(scene, values, present, first.mean, first.basis, levels)
+        blurred = can_blur(present, scene.bands)
+        seen = sum_moments(first, values, whole_squares(present) if blurred else present, blurred)
+        self._subspace = Subspace(opening, first, noise, levels, seen)
+        model = self._subspace.model
+        self._filter = SubspaceFilter(opening, model, noise.pixel_correlation, values, present)
+        self.noise: FittedNoise = replace(noise, subspace_size=model.rank)
 
-    def _gaussianise_and_destripe(self, model: PixelModel, levels: HostArray) -> HostArray:
-        scene, models = self.scene, [model]
-        offsets = [np.abs(to_host(table)) for table in scene.offsets if table is not None]
-        strongest = np.concatenate([0 * levels[None], *offsets]).max(axis=0)
-        if (strongest > 4 * levels).any():
-            # In the lines that the sample missed, these would pass for outliers and not show.
-            curve = model.noise.curve + np.outer([1, 0, 0], strongest**2 / 4)
-            tolerant = replace(model.noise, curve=curve)
-            models.insert(0, PixelModel(scene, model.mean, model.loadings, tolerant, model.root))
-        for each in models:
-            present = self._gaussianise(each)
-            remove_stripes(scene, self.values, present, model.mean, model.basis, levels)
-        return present
+    def denoise(self, effort: str, fill: bool) -> Estimate:
+        estimate, values, present = (
+            self._filter.denoise(effort, fill),
+            self._filter.values,
+            self._filter.present,
+        )
+        basis = self._subspace.refined_basis(values, present, estimate.coefficients)
+        return estimate._replace(basis=basis)
 
-    def _gaussianise(self, model: PixelModel) -> HostArray:
-        """Fill `values`. Returns which pixels have data."""
-        scene, xp = self.scene, self.xp
-        present = xp.empty((scene.rows, scene.cols), np.bool_)
 
-        def gaussianise_strip(window: Window) -> None:
-            data, shift = scene.read_spectra(window)
-            present[window] = ~xp.isnan(data).all(axis=1).reshape(-1, scene.cols)
-            values = model.gaussianise(data, shift, model.noise.rounds)
-            self.values[window] = values.reshape(-1, scene.cols, scene.bands)
+@dataclass
+class SubspaceFilter:
+    """Denoises the coefficients of gaussianised `values` under a known `model`."""
 
-        scene.over_strips("Weighing", gaussianise_strip, 0 if model.is_linear else model.packed)
-        return to_host(present)
+    opening: Opening
+    model: PixelModel
+    pixel_correlation: HostArray
+    values: Array
+    present: HostArray
+    faint: bool | None = None
+    """As for `NonLocalFilter`."""
+
+    def __post_init__(self) -> None:
+        self.scene, self.xp = self.opening.scene, self.opening.scene.xp
 
     def denoise(self, effort: str, fill: bool) -> Estimate:
         model, noise, xp = self.model, self.model.noise, self.xp
@@ -71,11 +99,12 @@ class SpectralDenoiser:
         given = replace(noise, curve=self.opening.given_curve()).variance
         ratio = np.nan_to_num(given / noise.variance, nan=1.0)
         spatial = NonLocalFilter(
-            self.noise.pixel_correlation,
+            self.pixel_correlation,
             self.present,
             None if fill or self.present.all() else self.scene.found.occupied,
             effort == "high",
             self.scene.progress,
+            self.faint,
         )
         absent = None if self.present.all() else xp.asarray(~self.present[:, :, None])
         noisy, covariances = self._coefficients(ratio, None)
@@ -89,10 +118,9 @@ class SpectralDenoiser:
             if absent is not None:
                 xp.copyto(noisy, denoised, where=absent)
             denoised = spatial.wiener(noisy, denoised, covariances)
-        del noisy, covariances
-        basis = self.subspace.refined_basis(denoised)
+        self.faint = spatial.faint
         kept = np.maximum(1 - 2 * ratio, float(self._is_too_sparse()))
-        return Estimate(denoised, basis, model.mean, noise, kept, self.noise.pixel_correlation)
+        return Estimate(denoised, model.basis, model.mean, noise, kept, self.pixel_correlation)
 
     def _is_too_sparse(self) -> bool:
         """Whether so little is present that the fit can fill gaps, but not improve on a value."""

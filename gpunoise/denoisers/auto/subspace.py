@@ -4,6 +4,8 @@ Faint ones are found and sharpened by two things that noise lacks: their picture
 they stand out in 2×2 averages, and they are smooth themselves, where the scene shows that.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.ndimage import uniform_filter1d
@@ -95,8 +97,48 @@ class SpectralSmoother:
         return factors.spectra(self.smooth(whitened, errors))
 
 
+class SceneSums(NamedTuple):
+    """The sums of `Moments` over a gaussianised scene, or its 2×2 averages if `blurred`."""
+
+    sums: HostArray
+    count: int
+    blurred: bool
+
+
+def whole_squares(present: HostArray) -> HostArray:
+    """True at the top left pixel of each 2×2 square that has data throughout."""
+    return present[1:, 1:] & present[1:, :-1] & present[:-1, 1:] & present[:-1, :-1]
+
+
+def can_blur(present: HostArray, bands: int) -> bool:
+    return bool(whole_squares(present).sum() >= max(2 * bands, present.sum() / 2, 256))
+
+
+def sum_moments(first: PixelModel, values: Array, used: HostArray, blurred: bool) -> SceneSums:
+    """Over the `used` pixels of `values`, or if `blurred` the squares that start at them."""
+    scene, (rows, cols) = first.scene, used.shape
+    moments, weights = Moments(scene, first.mean, first.noise.spread), scene.send(used)
+
+    def add_strip(window: Window) -> Array | None:
+        top, bottom = window[0].start, min(window[0].stop, rows)
+        if not used[top:bottom].any():
+            return None
+        strip = values[top : bottom + int(blurred), : cols + int(blurred)]
+        if blurred:
+            strip = strip[1:] + strip[:-1]
+            strip = strip[:, 1:] + strip[:, :-1]
+            strip *= 0.25
+        strip, weight = strip.reshape(-1, scene.bands), weights[top:bottom].reshape(-1)
+        if first.noise.depends_on_signal:
+            weight = weight * first.emphasis(strip)
+        return moments.of(strip, weight)
+
+    sums = to_host(scene.over_strips("Finding the spectra", add_strip))
+    return SceneSums(sums, int(used.sum()), blurred)
+
+
 class Subspace:
-    """Found in the whole of a gaussianised scene, `values`, whose noise has these `levels`."""
+    """Found in the sums over a gaussianised scene, whose noise has these `levels`."""
 
     def __init__(
         self,
@@ -104,17 +146,13 @@ class Subspace:
         first: PixelModel,
         fitted: FittedNoise,
         levels: HostArray,
-        values: Array,
-        present: HostArray,
+        seen: SceneSums,
     ) -> None:
-        self._values, self._present = values, first.xp.asarray(present)
-        noise = first.noise
-        whole = present[1:, 1:] & present[1:, :-1] & present[:-1, 1:] & present[:-1, :-1]
-        blurred = whole.sum() >= max(2 * len(first.mean), present.sum() / 2, 256)
-        mean, covariance = self._moments(first, whole if blurred else present, blurred)
+        noise, blurred = first.noise, seen.blurred
+        mean, covariance = Moments(first.scene, first.mean, noise.spread).finish(seen.sums)
         self._gain = np.prod((1 + fitted.pixel_correlation[:, 0]) / 2) if blurred else 1.0
         """The share of the noise's variance that is left in the averages."""
-        pixels = whole.sum() / 2.25 if blurred else present.sum()
+        pixels = seen.count / 2.25 if blurred else seen.count
         least = np.maximum(opening.least_variance, levels**2 / 4)
         limits = least * self._gain, opening.most_variance / noise.information * self._gain
         levels = levels * np.sqrt(self._gain)
@@ -132,26 +170,6 @@ class Subspace:
         mean = first.mean if noise.depends_on_signal else mean
         self.model = PixelModel(first.scene, mean, loadings, noise, first.root)
 
-    def _moments(
-        self, first: PixelModel, used: HostArray, blurred: bool
-    ) -> tuple[HostArray, HostArray]:
-        scene, values = first.scene, self._values
-        moments, weights = Moments(scene, first.mean, first.noise.spread), scene.send(used)
-
-        def add_strip(window: Window) -> Array | None:
-            top, bottom = window[0].start, window[0].stop
-            strip, weight = values[top : bottom + int(blurred)], weights[top:bottom].reshape(-1)
-            if blurred:
-                strip = strip[1:] + strip[:-1]
-                strip = strip[:, 1:] + strip[:, :-1]
-                strip *= 0.25
-            strip = strip.reshape(-1, scene.bands)
-            if first.noise.depends_on_signal:
-                weight = weight * first.emphasis(strip)
-            return moments.of(strip, weight) if len(strip) else None
-
-        return moments.finish(scene.over_strips("Finding the spectra", add_strip))
-
     def _loadings(self, factors: Factors, least_energy: float) -> HostArray:
         energies, directions, smoother = factors.energies, factors.directions, self._smoother
         rank = min(factors.rank, int((energies > least_energy).sum()))
@@ -167,24 +185,31 @@ class Subspace:
         strengths = np.r_[energies[:sure] - 1, (energies[sure:] - 1) @ faint**2]
         return factors.spectra(np.c_[strong, rest @ faint]) * np.sqrt(np.maximum(strengths, 0.01))
 
-    def refined_basis(self, coefficients: Array) -> HostArray:
-        """The model's basis after regressing the bands on denoised `coefficients`.
+    def refined_basis(
+        self, values: Array, present: HostArray, coefficients: Array, scene_pixels: float = 0
+    ) -> HostArray:
+        """The model's basis after regressing gaussianised `values` on denoised `coefficients`.
 
         These still hold some of the noise within the subspace, so only the part outside it moves.
+        If they are an excerpt, the rest of the `scene_pixels` is taken to agree with the basis.
         """
         model, scene, xp = self.model, self.model.scene, self.model.xp
+        used, pixels = xp.asarray(present), max(float(present.sum()), 1)
 
         def add_strip(window: Window) -> Array:
-            known = (coefficients[window] * self._present[window][:, :, None]).reshape(
-                -1, model.rank
-            )
-            misfit = self._values[window].reshape(-1, scene.bands) - model.signal(known)
+            known = (coefficients[window] * used[window][:, :, None]).reshape(-1, model.rank)
+            misfit = values[window].reshape(-1, scene.bands) - model.signal(known)
             wide = known.astype(np.float64)
             return xp.concatenate([(misfit.T @ known).astype(np.float64), wide.T @ wide])
 
         sums = to_host(scene.over_strips("Refining the spectra", add_strip))
-        energies, axes = np.linalg.eigh(sums[scene.bands :])
-        left_over = _LEFT_OVER * float(self._present.sum())
+        products, unseen = sums[scene.bands :], scene_pixels - pixels
+        if unseen > 0:
+            # A material that the excerpt lacks must not lose its spectrum.
+            lacking = np.maximum(model.strengths - np.diag(products) / pixels, 0)
+            products = products + unseen * (products / pixels + np.diag(lacking))
+        energies, axes = np.linalg.eigh(products)
+        left_over = _LEFT_OVER * max(pixels, scene_pixels)
         energies = np.maximum(energies, 0) + left_over
         change = sums[: scene.bands] @ axes / energies
         change -= model.basis @ (model.projector.T @ change)

@@ -8,7 +8,7 @@ from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.denoisers.auto.opening import Opening
-from gpunoise.denoisers.auto.rare import AROUND, RareFinder
+from gpunoise.denoisers.auto.rare import AROUND, RareFinder, Usual
 from gpunoise.denoisers.auto.scene import Window
 from gpunoise.noise.elements import ElementNoise
 
@@ -30,13 +30,22 @@ class Estimate(NamedTuple):
 class Writer:
     """Writes every pixel, then again those whose residual turns out to hold something rare."""
 
-    def __init__(self, opening: Opening, estimate: Estimate, output: Array, fill: bool) -> None:
+    def __init__(
+        self,
+        opening: Opening,
+        estimate: Estimate,
+        output: Array,
+        fill: bool,
+        usual: Usual | None = None,
+    ) -> None:
         self.scene, self.xp, self.estimate = opening.scene, opening.scene.xp, estimate
         self.output, self.fill = output, fill
         scene, noise, send = self.scene, estimate.noise, opening.scene.send
         self._basis, self._mean = send(estimate.basis.T), send(estimate.mean)
         self._kept = send(estimate.kept) if estimate.kept.any() else None
-        self._rare = RareFinder(opening, noise, estimate.basis, estimate.pixel_correlation)
+        self._rare = RareFinder(
+            opening, noise, estimate.basis, estimate.pixel_correlation, usual or {}
+        )
         self._deviation = send(np.sqrt(noise.variance))
         truncated = noise.bounds.truncated_at * scene.units.scale + scene.units.offset
         limits = np.where(np.isinf(truncated), opening.bounds.clipped_at, truncated)
@@ -48,7 +57,8 @@ class Writer:
             limits.clip(np.finfo(stored).min, np.finfo(stored).max).astype(stored)
         )
 
-    def write(self) -> None:
+    def write(self) -> Usual:
+        """Returns what residuals were judged against."""
         scene = self.scene
 
         def write_strip(window: Window) -> None:
@@ -62,6 +72,7 @@ class Writer:
         for places, compare in zip(self._rare.choose(), (False, True), strict=True):
             jobs += [(places[at : at + step], compare) for at in range(0, len(places), step)]
         map_chunks(self.xp, lambda job: self._rewrite(*job), jobs)
+        return self._rare.usual
 
     def _rewrite(self, at: HostArray, compare: bool) -> None:
         scene, xp = self.scene, self.xp

@@ -1,6 +1,8 @@
 """The whole fit: start, learn on a bounded number of tiles, then stream the rest."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,31 +20,47 @@ from gpunoise.denoisers.tucker.spectral import SpectralModel
 from gpunoise.denoisers.tucker.start import find_start
 from gpunoise.denoisers.tucker.tucker_form import Projection
 from gpunoise.inputs import Cube
+from gpunoise.noise.fill import without_fill
 from gpunoise.noise.levels import BandUnits
 from gpunoise.noise.mixture import MixturePosterior
 from gpunoise.noise.planes import ABSURD
 from gpunoise.noise.survey import Survey, survey
+
+Result = TypeVar("Result")
 
 
 def fit_tucker(cube: Cube, settings: Settings, progress: Progress) -> TuckerFit:
     """Fit the model to `cube` on the device that holds it."""
     progress("Reading", 0, 1)
     with serial_blas():
-        found = survey(cube)
+        found = survey(without_fill(cube))
         if not len(found.active):
             return _unchanged(found)
-        try:
-            return _fit(found, settings, progress)
-        except FloatingPointError:
-            if settings.precision is not None:
-                raise
-        return _fit(found, replace(settings, precision="float64"), progress)
+        return precisely_enough(lambda chosen: _fit(found, chosen, progress), settings)
 
 
-def _fit(found: Survey, settings: Settings, progress: Progress) -> TuckerFit:
-    progress("Measuring the noise", 0, 1)
-    scene = Scene(found, find_start(found, settings), settings)
-    xp, model = scene.xp, scene.start.model
+def precisely_enough(attempt: Callable[[Settings], Result], settings: Settings) -> Result:
+    """Try again in float64 if the arithmetic fails, unless the caller chose the precision."""
+    try:
+        return attempt(settings)
+    except FloatingPointError:
+        if settings.precision is not None:
+            raise
+    return attempt(replace(settings, precision="float64"))
+
+
+class Learnt(NamedTuple):
+    inference: Inference
+    converged: bool
+    first: list[tiles.Batch]
+    blocks: list[Block]
+    """Of the `first` batches, which it was learnt from."""
+    rest: list[tiles.Batch]
+
+
+def learn(scene: Scene, settings: Settings, progress: Progress) -> Learnt:
+    """Fit what all tiles share."""
+    xp, found = scene.xp, scene.found
     cuts = tiles.cut(found.occupied, scene.side)
     learning = tiles.spread_out(cuts, scene.learning_pixels)
     chunk = chunk_elements(xp) // len(found.active)
@@ -51,17 +69,25 @@ def _fit(found: Survey, settings: Settings, progress: Progress) -> TuckerFit:
     require_memory(xp, scene.bytes_needed(first), remedy)
 
     blocks = map_chunks(xp, scene.block, first)
-    inference = Inference(blocks, model, settings.mode_weights, scene.coupling)
+    inference = Inference(blocks, scene.start.model, settings.mode_weights, scene.coupling)
     converged = False
     while not converged and len(inference.elbo) < settings.max_iterations:
         progress("Fitting", len(inference.elbo), settings.max_iterations)
         converged = inference.step() < settings.tolerance and len(inference.elbo) > 1
+    scene.ranks = inference.spatial_ranks()
+    return Learnt(inference, converged, first, blocks, rest)
 
-    shared, scene.ranks = inference.shared, inference.spatial_ranks()
+
+def _fit(found: Survey, settings: Settings, progress: Progress) -> TuckerFit:
+    progress("Measuring the noise", 0, 1)
+    scene = Scene(found, find_start(found, settings), settings)
+    inference, converged, first, blocks, rest = learn(scene, settings, progress)
+    xp, model, shared = scene.xp, scene.start.model, inference.shared
+    whole_scene = sum(batch.shape[0] for batch in first + rest) == 1
     output = _Output(scene, orthonormal_span(shared.spectral_basis))
     map_chunks(xp, lambda pair: output.put(*pair), list(zip(first, blocks, strict=True)))
     blocks.clear()
-    _stream(scene, shared, rest, output, progress)
+    stream(scene, shared, rest, output.put, progress)
     projection = _projection(found, model.units, output.pictures, output.span)
     return TuckerFit(
         found.cube.restore(output.cube),
@@ -73,7 +99,7 @@ def _fit(found: Survey, settings: Settings, progress: Progress) -> TuckerFit:
         shared.coupling,
         scene.side,
         found.cube,
-        replace(projection, most=settings.ranks, whole_scene=len(cuts) == 1),
+        replace(projection, most=settings.ranks, whole_scene=whole_scene),
     )
 
 
@@ -93,8 +119,12 @@ class _Output:
         self.pictures[batch.window] = pictures.reshape(*batch.shape, self.span.shape[1])
 
 
-def _stream(
-    scene: Scene, shared: Shared, batches: list[tiles.Batch], output: _Output, progress: Progress
+def stream(
+    scene: Scene,
+    shared: Shared,
+    batches: list[tiles.Batch],
+    put: Callable[[tiles.Batch, Block], object],
+    progress: Progress,
 ) -> None:
     """Fit each batch by itself under the `shared` parameters. Nothing returns to the host."""
     xp = scene.xp
@@ -107,7 +137,7 @@ def _stream(
         for _ in range(sweeps):
             block.sweep(shared)
         check = block.finish(shared)
-        output.put(batch, block)
+        put(batch, block)
         return check
 
     step, checks = (32 * thread_count() if xp is np else 1), []

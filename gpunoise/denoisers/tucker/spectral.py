@@ -60,7 +60,7 @@ class Start:
 
     def __init__(self, model: SpectralModel, passes: int) -> None:
         xp, mixture = namespace(model.basis.mean), model.mixture
-        self.model, self.table = model, model.table(mixture)
+        self.model, self.table, self.passes = model, model.table(mixture), passes
         self.band_precisions = xp.asarray(mixture.band_precisions.astype(model.dtype))
         self._schedule = [self.table] * passes
         # One gross outlier spoils a pixel's whole first fit. If no component lies between the
