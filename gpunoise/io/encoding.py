@@ -1,0 +1,148 @@
+"""From computed values to stored ones: rounding, limits, and the no-data value."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpunoise.backend.arrays import HostArray
+from gpunoise.io.lazy import LazyArray, Window, strips
+from gpunoise.io.scene import Scene, equals
+
+
+def stored_as(scene: Scene, dtype: np.dtype[Any]) -> Scene:
+    """`scene` for a file of `dtype`, with a no-data value that this type can hold."""
+    nodata = scene.nodata
+    if dtype.kind in "iu" and (nodata is None or not holds(dtype, nodata)):
+        marked = nodata is not None and dtype != scene.dtype and holds(scene.dtype, nodata)
+        if marked or _has_gaps(scene.data):
+            nodata = np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
+    elif dtype.kind == "f" and nodata is not None:
+        if not holds(dtype, nodata):
+            nodata = float(np.finfo(dtype).min)
+        elif dtype != scene.dtype and scene.dtype.kind == "f":
+            # float32's 0.1 is not float64's.
+            nodata = float(dtype.type(scene.dtype.type(nodata)))
+    return replace(scene, dtype=dtype, metadata=replace(scene.metadata, nodata=nodata))
+
+
+def holds(dtype: np.dtype[Any], number: float) -> bool:
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return bool(np.isfinite(dtype.type(number)) == np.isfinite(float(number)))
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return bool(low <= number <= high and number == int(number))
+
+
+def _has_gaps(data: Any) -> bool:
+    return data.dtype.kind == "f" and not all(
+        np.isfinite(np.asarray(data[strip])).all()
+        for strip in strips(data.shape, data.dtype.itemsize)
+    )
+
+
+class Encoder:
+    """Turns values in the terms of the scene `like` into those that `stored` holds."""
+
+    def __init__(self, like: Scene, stored: Scene) -> None:
+        self.like, self.dtype = like, stored.dtype
+        usable = stored.nodata is not None and holds(stored.dtype, stored.nodata)
+        self.nodata = stored.nodata if usable else None
+        self.limited = 0
+        """How many values lay beyond the range of an integer type."""
+
+    def __call__(self, window: Window, values: HostArray) -> HostArray:
+        result = np.empty(values.shape, self.dtype)
+        absent = self._absent(window, values)
+        step = max(1, (1 << 19) // values[0].nbytes)  # so that temporaries stay in the cache
+        for top in range(0, len(values), step):
+            rows = slice(top, top + step)
+            self._encode(values[rows], None if absent is None else absent[rows], result[rows])
+        if self.like.metadata.valid_range is not None:
+            self._keep_valid(window, result)
+        return result
+
+    def _absent(self, window: Window, values: HostArray) -> HostArray | None:
+        """Where no-data was handed back. A valid pixel may have come to that value by chance."""
+        nodata = self.like.nodata
+        if nodata is None or not (absent := equals(values, self._as_read(nodata))).any():
+            return None
+        return absent & equals(np.asarray(self.like.data[window]), self._as_read(nodata))
+
+    def _as_read(self, nodata: float) -> float:
+        dtype = self.like.dtype
+        return float(dtype.type(nodata)) if dtype.kind == "f" and holds(dtype, nodata) else nodata
+
+    def _encode(self, values: HostArray, absent: HostArray | None, result: HostArray) -> None:
+        if self.dtype.kind != "f" and values.dtype.kind == "f":
+            gaps = ~np.isfinite(values)
+            if gaps.any():
+                if self.nodata is None:
+                    raise ValueError(
+                        f"{self.dtype} cannot hold NaN, and the scene has no no-data value. "
+                        "Choose a floating-point dtype, or give nodata."
+                    )
+                absent = gaps if absent is None else absent | gaps
+        clean = values if absent is None else np.where(absent, values.dtype.type(0), values)
+        result[...] = self._limited(clean)
+        if self.nodata is None:
+            return
+        nodata = self.dtype.type(self.nodata)
+        if (hits := result == nodata).any():
+            below, above = self._neighbours(nodata)
+            result[hits] = np.where(clean[hits] < np.float64(nodata), below, above)
+        if absent is not None:
+            np.copyto(result, nodata, where=absent)
+
+    def _limited(self, values: HostArray) -> HostArray:
+        if np.can_cast(values.dtype, self.dtype):
+            return values
+        if self.dtype.kind == "b":
+            return values >= 0.5
+        if self.dtype.kind == "f":
+            most = np.float64(np.finfo(self.dtype).max)
+            return np.where(np.isinf(values), values, np.clip(values, -most, most))
+        low: Any = np.iinfo(self.dtype).min
+        high: Any = np.iinfo(self.dtype).max
+        if values.dtype.kind == "f":
+            values = np.rint(values, dtype=np.float64 if self.dtype.itemsize > 2 else None)
+            values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+            high = high if self.dtype.itemsize < 8 else np.nextafter(float(high), 0)
+        else:
+            own = np.iinfo(values.dtype)
+            low, high = max(low, own.min), min(high, own.max)
+        if values.min() < low or values.max() > high:
+            self.limited += int(np.count_nonzero((values < low) | (values > high)))
+            return np.clip(values, low, high)
+        return values
+
+    def _neighbours(self, nodata: Any) -> tuple[Any, Any]:
+        """The valid values on either side of `nodata`, or twice the only one."""
+        kind = self.dtype.type
+        limits: Any = np.finfo(kind) if self.dtype.kind == "f" else np.iinfo(kind)
+        # GDAL takes floats within a few units of the last place for no-data too.
+        gap = max(abs(float(nodata)) * 8 * float(limits.eps), float(limits.tiny)) if (
+            self.dtype.kind == "f"
+        ) else 1  # fmt: skip
+        number = nodata.item()
+        ends = float(limits.min), float(limits.max)
+        low, high = ends if self.dtype.kind == "f" else (limits.min, limits.max)
+        sides = [side for side in (number - gap, number + gap) if low <= side <= high] or [number]
+        return kind(sides[0]), kind(sides[-1])
+
+    def _keep_valid(self, window: Window, result: HostArray) -> None:
+        """A pixel that lay in the valid range stays there."""
+        low, high = np.array(self.like.metadata.valid_range, np.float64)
+        if (outside := (result < low) | (result > high)).any():
+            outside &= ~self.like.missing[window]
+            result[outside] = np.clip(result[outside], low, high)
+
+
+class Encoded(LazyArray):
+    """A scene's own values, as they are to be stored."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder, self.shape, self.dtype = encoder, encoder.like.shape, encoder.dtype
+
+    def read(self, window: Window) -> HostArray:
+        return self.encoder(window, np.asarray(self.encoder.like.data[window]))

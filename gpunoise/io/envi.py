@@ -1,0 +1,223 @@
+"""ENVI: raw values in BSQ, BIL or BIP order, and a header of text beside them."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gpunoise.io import envi_names
+from gpunoise.io import metadata as names
+from gpunoise.io.axes import INTERLEAVES
+from gpunoise.io.envi_header import Header, safe_key, safe_list, safe_value
+from gpunoise.io.lazy import STRIP_BYTES
+from gpunoise.io.metadata import Metadata, as_number, spelled, split_list
+from gpunoise.io.places import ENVI_KEYS, Place
+from gpunoise.io.raw import RawArray, check_length
+from gpunoise.io.scene import Scene, scene_of_file
+from gpunoise.io.writer import Writer, sidecars
+
+_CODES = {
+    **{"uint8": 1, "int16": 2, "uint16": 12, "int32": 3, "uint32": 13},
+    **{"int64": 14, "uint64": 15, "float32": 4, "float64": 5},
+}
+_TYPES = {code: name for name, code in _CODES.items()} | {6: "complex64", 9: "complex128"}
+_NODATA = "data ignore value"
+_UNSUPPORTED = ("file compression", "major frame offsets", "minor frame offsets")
+_LAYOUT = (
+    *("samples", "lines", "bands", "header offset", "file type", "data type", "interleave"),
+    *("byte order", _NODATA, *_UNSUPPORTED),
+)
+_OF_EACH_BAND = (*names.NUMERIC, names.NAMES, names.UNITS, names.COLOURS)
+_NOT_OF_BANDS = (names.DEFAULT_BANDS, "description", "pixel size", "z plot range", "z plot titles")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    header: Header
+    values: RawArray
+
+
+def read(path: Path, variable: str | None, channel_axis: int | None) -> Scene:
+    """The header gives the axes, so `channel_axis` plays no part."""
+    header_path = path if envi_names.is_header(path) else envi_names.header_beside(path)
+    if header_path is None:
+        raise FileNotFoundError(
+            f"{path} has no ENVI header. Put {path.with_suffix('.hdr').name} beside it."
+        )
+    header = Header.load(header_path)
+    _check_kind(header, header_path)
+    values, interleave = _values(header, header_path)
+    data_path = _data_of(path, values) if path == header_path else path
+    values.path = data_path.absolute()
+    check_length(values, data_path, header_path.name)
+    spare = data_path.stat().st_size - values.offset - values.nbytes
+    if spare >= max(values.nbytes // max(values.shape), 1024):
+        warnings.warn(
+            f"{data_path} holds {spare:,} bytes more than its header describes, which are left "
+            "out. Check the header's sizes and data type.",
+            stacklevel=3,
+        )
+    return scene_of_file(
+        values,
+        metadata_of(header, header_path, values.shape[2], interleave),
+        format="ENVI",
+        files=(data_path, header_path),
+        layout=_Layout(header, values),
+    )
+
+
+def _check_kind(header: Header, path: Path) -> None:
+    kind = header.fields.get("file type", "").lower()
+    if "classification" in kind:
+        raise ValueError(f"{path} holds classes with a palette, not measurements. Give the cube.")
+    if "library" in kind or "meta" in kind or "tif" in kind:
+        raise ValueError(f"{path} describes a file of type {kind!r}. Give the image file itself.")
+    for key in _UNSUPPORTED:
+        if any(entry not in ("", "0") for entry in split_list(header.fields.get(key, ""))):
+            raise ValueError(f"{path} has {key}. Convert it with `gdal_translate -of ENVI` first.")
+
+
+def _values(header: Header, path: Path) -> tuple[RawArray, str]:
+    def integer(key: str, least: int, default: str = "") -> int:
+        text = header.fields.get(key, "").partition(";")[0].strip("{} \n") or default
+        if not text:
+            raise ValueError(f"{path} lacks {key!r}. Add it, or copy the complete header again.")
+        if not least <= (number := as_number(text)) < 2**63 or number != int(number):
+            raise ValueError(f"{path} has {key} = {text!r}. It must be an integer from {least} up.")
+        return int(number)
+
+    shape = integer("lines", 1), integer("samples", 1), integer("bands", 1)
+    code, byte_order = integer("data type", 1), integer("byte order", 0, "0")
+    if code not in _TYPES:
+        raise ValueError(f"{path} has data type = {code}. ENVI's are {sorted(_TYPES)}.")
+    if byte_order > 1:
+        raise ValueError(f"{path} has byte order = {byte_order}. It must be 0 or 1.")
+    interleave = header.fields.get("interleave", "").partition(";")[0].strip("{} \n").lower()
+    interleave = interleave or "bsq" * (shape[2] == 1)
+    if interleave not in INTERLEAVES:
+        raise ValueError(f"{path} has interleave = {interleave!r}. It must be bsq, bil or bip.")
+    stored = np.dtype(_TYPES[code]).newbyteorder("<>"[byte_order])
+    offset = integer("header offset", 0, "0")
+    return RawArray(path, shape, stored, INTERLEAVES[interleave], offset), interleave
+
+
+def _data_of(header: Path, values: RawArray) -> Path:
+    found = envi_names.data_beside(header, values.offset + values.nbytes)
+    if not found:
+        raise FileNotFoundError(
+            f"{header} has no data file, such as {header.with_suffix('.img').name}, beside it. "
+            "Give the data file's name, or copy it there."
+        )
+    if len(found) > 1:
+        raise ValueError(f"{header} fits {' and '.join(map(str, found))}. Give one of them.")
+    return found[0]
+
+
+def metadata_of(header: Header, path: Path, count: int, interleave: str | None) -> Metadata:
+    fields, bands = {}, {}
+    for key, value in header.fields.items():
+        if key in _LAYOUT or key in ENVI_KEYS:
+            continue
+        entries = split_list(value)
+        entries = entries[:-1] if len(entries) == count + 1 and not entries[-1] else entries
+        known = key in _OF_EACH_BAND and any(entries)
+        # Four or fewer entries may well be something else, such as a box.
+        if len(entries) == count and (known or (count > 4 and key not in _NOT_OF_BANDS)):
+            bands[key] = entries
+        elif known and key == names.GOOD:
+            raise ValueError(
+                f"{path} has {len(entries)} entries in bbl for {count} bands. Mend it."
+            )
+        else:
+            if known:
+                message = f"{path} has {len(entries)} entries in {key!r} for {count} bands."
+                warnings.warn(f"{message} They are copied, but not used.", stacklevel=4)
+            fields[key] = value.strip("{}").strip() if key == "description" else value
+    text = header.fields.get(_NODATA, "").partition(";")[0].strip("{} \n")
+    if text and math.isnan(as_number(text)) and text.lower().strip("+-") not in ("nan", "none"):
+        raise ValueError(f"{path} has {_NODATA} = {text!r}. It must be one number, such as -9999.")
+    place = {key: value for key in ENVI_KEYS if (value := header.fields.get(key, "")).strip("{} ")}
+    nodata = as_number(text) if text and text.lower() != "none" else None
+    return Metadata(fields, bands, nodata, None, Place(envi=place) if place else None, interleave)
+
+
+class EnviWriter(Writer):
+    dtypes = tuple(_CODES)
+
+    def __init__(self, path: Path, scene: Scene) -> None:
+        super().__init__(path, scene)
+        self.source: _Layout | None = scene.layout_of("ENVI")
+        inputs = scene.origin.files if scene.origin else ()
+        suffix = ".img"
+        if self.source:
+            own = "" if inputs[0].name == inputs[1].stem else inputs[0].suffix
+            suffix = own if own.lower() in ("", *envi_names.DATA_SUFFIXES) else suffix
+            suffix = inputs[0].suffix if inputs[0].suffix in envi_names.DATA_SUFFIXES else suffix
+        data, header = envi_names.names_to_write(path, suffix, inputs)
+        self.files = [*sidecars(data), Path(f"{data}.enp"), Path(f"{data}.sta"), data, header]
+        named = data.suffix[1:].lower()
+        self.interleave = named if named in INTERLEAVES and data.suffix != suffix else None
+        self.interleave = self.interleave or scene.metadata.interleave or "bsq"
+        same = self.source and scene.cut is None and scene.dtype == self.source.values.dtype
+        same = same and self.source and self.source.values.order == INTERLEAVES[self.interleave]
+        self.offset = self.source.values.offset if self.source and same else 0
+        self.big_endian = bool(self.source and self.source.header.fields.get("byte order") == "1")
+        self.header = self._header()
+
+    def lost(self) -> list[str]:
+        return super().lost() + ["mask"] * (self.scene.mask is not None)
+
+    def place_for_values(self, files: Sequence[Path]) -> RawArray:
+        stored = self.scene.dtype.newbyteorder("<>"[self.big_endian])
+        order = INTERLEAVES[self.interleave or "bsq"]
+        return RawArray(files[-2], self.scene.shape, stored, order, self.offset)
+
+    def finish(self, files: Sequence[Path], scene: Scene) -> None:
+        if self.source and self.offset:
+            with self.source.values.path.open("rb") as source, files[-2].open("r+b") as target:
+                for start in range(0, self.offset, STRIP_BYTES):
+                    target.write(source.read(min(STRIP_BYTES, self.offset - start)))
+        self.header.save(files[-1])
+
+    def _header(self) -> Header:
+        rows, cols, bands = self.scene.shape
+        layout = {
+            "samples": cols,
+            "lines": rows,
+            "bands": bands,
+            "header offset": self.offset,
+            "file type": "ENVI Standard",
+            "data type": _CODES[self.scene.dtype.name],
+            "interleave": self.interleave,
+            "byte order": int(self.big_endian),
+        }
+        fields = {key: str(value) for key, value in layout.items()} | _fields(self.scene.metadata)
+        if not (self.source and self.scene.origin):
+            return Header(fields)
+        # What has not changed keeps its place and its spelling.
+        own, before = self.source.header, _fields(self.scene.origin.metadata)
+        kept = {key: own.fields[key] for key in before if fields.get(key) == before[key]}
+        ordered = {key: fields[key] for key in own.fields if key in fields}
+        return Header(ordered | fields | kept, own.comments)
+
+
+def _fields(metadata: Metadata) -> dict[str, str]:
+    entries = {
+        key: safe_value(value, key == "description") for key, value in metadata.fields.items()
+    }
+    neutral = {names.GAINS: "1", names.OFFSETS: "0", names.GOOD: "1"}
+    for key, values in metadata.bands.items():
+        entries[key] = safe_list(tuple(value or neutral.get(key, "") for value in values))
+    fields = {}
+    for key, value in entries.items():
+        key = safe_key(key)
+        fields[f"source {key}" if key in _LAYOUT or key in ENVI_KEYS else key] = value
+    if metadata.nodata is not None:
+        fields[_NODATA] = spelled(metadata.nodata)
+    return fields | dict(metadata.place.envi_fields() if metadata.place else {})
+
+
+WRITER = EnviWriter

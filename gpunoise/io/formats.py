@@ -1,0 +1,96 @@
+"""The table of formats, and reading a file of any of them."""
+
+import importlib
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gpunoise.io import envi_names
+from gpunoise.io.scene import Scene
+from gpunoise.io.writer import Writer
+from gpunoise.outputs import is_zarr
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    module: str
+    """Has `read(path, variable, channel_axis)` and `WRITER`. It is imported on first use."""
+    suffixes: tuple[str, ...]
+
+    def load(self) -> Any:
+        return importlib.import_module(f"gpunoise.io.{self.module}")
+
+    def writer(self) -> type[Writer]:
+        return self.load().WRITER
+
+
+ENVI = Format("ENVI", "envi", (".hdr", *envi_names.DATA_SUFFIXES))
+ZARR = Format("Zarr", "containers.zarr_store", (".zarr",))
+FORMATS = (
+    ENVI,
+    Format("TIFF", "tiff", (".tif", ".tiff", ".gtiff")),
+    Format("MAT", "containers.mat", (".mat",)),
+    Format("HDF5", "containers.hdf5", (".h5", ".hdf5", ".he5", ".hdf")),
+    Format("NetCDF", "containers.netcdf", (".nc", ".nc4")),
+    ZARR,
+    Format(".npy", "npy", (".npy",)),
+    Format(".npz", "containers.npz", (".npz",)),
+    Format("PNG", "pictures", (".png",)),
+    Format("JPEG", "pictures", (".jpg", ".jpeg")),
+)
+_ENDINGS = ", ".join(format.suffixes[0] for format in FORMATS)
+
+
+def format_of(path: Path) -> Format | None:
+    """The format of an existing file, by its name or by the header beside it."""
+    if path.is_dir():
+        return ZARR if is_zarr(path) else None
+    return _by_suffix(path) or (ENVI if envi_names.header_beside(path) else None)
+
+
+def format_to_write(path: Path, like: Scene) -> Format:
+    if format := _by_suffix(path):
+        return format
+    # ENVI data goes by any name, and often has no ending at all.
+    if like.origin and like.origin.format == "ENVI" and path.suffix == like.origin.files[0].suffix:
+        return ENVI
+    raise ValueError(f"Cannot tell what format {path} is to have. End its name in: {_ENDINGS}.")
+
+
+def _by_suffix(path: Path) -> Format | None:
+    return next((format for format in FORMATS if path.suffix.lower() in format.suffixes), None)
+
+
+def read(
+    path: str | os.PathLike[str],
+    variable: str | None = None,
+    channel_axis: int | None = None,
+    nodata: float | None = None,
+) -> Scene:
+    """The scene in a file. Values are read when they are sliced, where the format allows.
+
+    Args:
+        path: For ENVI, the header or the data file.
+        variable: Which cube, in a file that holds several.
+        channel_axis: The axis of the bands, in an array whose file leaves that open.
+        nodata: The value that marks missing data, in place of the file's own.
+    """
+    path = Path(path)
+    if not path.is_file() and not is_zarr(path):
+        raise FileNotFoundError(f"{path} is not a file. Check the name.")
+    if (format := format_of(path)) is None:
+        raise ValueError(
+            f"Cannot tell what format {path} has. Its name must end in {_ENDINGS}, or an ENVI "
+            "header must lie beside it."
+        )
+    try:
+        scene = format.load().read(path, variable, channel_axis)
+    except PermissionError as error:
+        raise PermissionError(f"Cannot read {error.filename or path}: permission denied.") from None
+    if variable is not None and scene.origin.variable is None:
+        raise ValueError(f"{path} holds one cube, which has no name. Leave out variable=.")
+    if nodata is None:
+        return scene
+    return replace(scene, metadata=replace(scene.metadata, nodata=nodata))

@@ -1,0 +1,132 @@
+"""Arrays of (rows, cols, bands) that are read a window at a time."""
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpunoise.backend.arrays import HostArray
+from gpunoise.backend.memory import require_memory
+
+Window = tuple[slice, slice, slice]
+"""Each slice has a start, a stop and a positive step."""
+
+STRIP_BYTES = 16 << 20
+
+
+class LazyArray:
+    """Takes integers, slices and a list of bands as NumPy does, and gives a new NumPy array."""
+
+    shape: tuple[int, int, int]
+    dtype: np.dtype[Any]
+    ndim = 3
+
+    def read(self, window: Window) -> HostArray:
+        """The values of a window that is not empty."""
+        raise NotImplementedError
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<lazy {' x '.join(map(str, self.shape))} {self.dtype}>"
+
+    def __getitem__(self, key: Any) -> HostArray:
+        window, within = split_key(key, self.shape)
+        shape = window_shape(window)
+        values = self.read(window) if all(shape) else np.empty(shape, self.dtype)
+        return values[within]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        require_memory(np, self.nbytes, "Read a window of the scene instead.")
+        return np.asarray(self[...], dtype)
+
+
+class Selection(LazyArray):
+    """A window and some bands of another array."""
+
+    def __init__(self, source: Any, rows: range, cols: range, bands: tuple[int, ...]) -> None:
+        self.source, self.rows, self.cols, self.bands = source, rows, cols, bands
+        self.shape, self.dtype = (len(rows), len(cols), len(bands)), source.dtype
+
+    def read(self, window: Window) -> HostArray:
+        rows, cols = as_slice(self.rows[window[0]]), as_slice(self.cols[window[1]])
+        bands = np.array(self.bands[window[2]])
+        span = slice(int(bands.min()), int(bands.max()) + 1)
+        values = np.empty(window_shape(window), self.dtype)
+        # In strips, so that a few bands far apart never hold all those between them.
+        for strip in strips((*values.shape[:2], span.stop - span.start), self.dtype.itemsize):
+            part = as_slice(as_range(rows)[strip])
+            values[strip] = np.asarray(self.source[part, cols, span])[:, :, bands - span.start]
+        return values
+
+
+def as_slice(indices: range) -> slice:
+    return slice(indices.start, indices[-1] + 1 if indices else indices.start, indices.step)
+
+
+def as_range(part: slice) -> range:
+    return range(part.start, part.stop, part.step)
+
+
+def window_shape(window: tuple[slice, ...]) -> tuple[int, ...]:
+    return tuple(len(as_range(part)) for part in window)
+
+
+def strips(shape: tuple[int, ...], itemsize: int, multiple: int = 1) -> Iterator[slice]:
+    """Slices of the first axis that cover `shape` in pieces of a comfortable size."""
+    line = max(1, math.prod(shape[1:]) * itemsize)
+    step = multiple * max(1, STRIP_BYTES // (line * multiple))
+    return (slice(top, min(top + step, shape[0])) for top in range(0, shape[0], step))
+
+
+def split_key(key: Any, shape: tuple[int, ...]) -> tuple[Window, tuple[Any, ...]]:
+    """The window that an index touches, and the index that picks the result from that window."""
+    parts = list(key) if isinstance(key, tuple) else [key]
+    at = next((at for at, part in enumerate(parts) if part is Ellipsis), len(parts))
+    given = len(parts) - (at < len(parts))
+    if given > 3:
+        raise IndexError(f"A scene has 3 axes, but {given} were indexed.")
+    parts[at : at + 1] = [slice(None)] * (3 - given)
+    window: list[slice] = []
+    within: list[Any] = []
+    for part, size in zip(parts, shape, strict=True):
+        if isinstance(part, slice):
+            indices = range(size)[part]
+            direction = 1 if indices.step > 0 else -1
+            window.append(as_slice(indices[::direction]))
+            within.append(slice(None, None, direction))
+        elif np.ndim(part) == 0:
+            if not -size <= operator.index(part) < size:
+                raise IndexError(f"Index {part} is outside an axis of {size}.")
+            window.append(slice(int(part) % size, int(part) % size + 1, 1))
+            within.append(0)
+        else:
+            picked = np.arange(size)[part]
+            first, last = (int(picked.min()), int(picked.max())) if picked.size else (0, -1)
+            window.append(slice(first, last + 1, 1))
+            within.append(picked - first)
+    return (window[0], window[1], window[2]), tuple(within)
+
+
+def reordered(values: HostArray, order: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
+    """A contiguous `values.transpose(order)`, copied in blocks of rows that stay in the cache."""
+    turned = values.transpose(order)
+    if turned.flags.c_contiguous:
+        return turned.astype(dtype, copy=False)
+    result = np.empty(turned.shape, dtype)
+    seen_as_values = result.transpose(np.argsort(order))
+    step = max(1, (1 << 18) // values[0].nbytes)
+    for top in range(0, len(values), step):
+        seen_as_values[top : top + step] = values[top : top + step]
+    return result

@@ -1,0 +1,137 @@
+"""What a file says about its values, in a form that belongs to no format."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gpunoise.backend.arrays import HostArray
+from gpunoise.io.places import Place
+
+# ENVI has a name for nearly everything, so its names serve for all formats.
+WAVELENGTH, FWHM, NAMES, GOOD = "wavelength", "fwhm", "band names", "bbl"
+GAINS, OFFSETS = "data gain values", "data offset values"
+UNITS, COLOURS = "band units", "color interpretation"
+WAVELENGTH_UNITS, DEFAULT_BANDS = "wavelength units", "default bands"
+NUMERIC = (WAVELENGTH, FWHM, GOOD, GAINS, OFFSETS)
+
+_NO_MEASUREMENT = re.compile(
+    r"(?<![a-z])(alpha|f?masks?|cloudmask|qa|qc|bqa|quality|flags?|scl)(?![a-z])", re.IGNORECASE
+)
+_NANOMETRES_IN = {"nm": 1, "nano": 1, "um": 1e3, "µm": 1e3, "μm": 1e3, "micro": 1e3}
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """Entries are text, spelled as the file spelled them."""
+
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """Of the whole scene."""
+    bands: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each has an entry for every band."""
+    nodata: float | None = None
+    valid_range: tuple[float, float] | None = None
+    """A value outside it is missing."""
+    place: Place | None = None
+    interleave: str | None = None
+    """bsq, bil or bip."""
+
+    def numbers(self, key: str) -> HostArray | None:
+        """The entries of `bands[key]` as floats, NaN where they are no number."""
+        if key not in self.bands:
+            return None
+        return np.array([as_number(entry) for entry in self.bands[key]], np.float64)
+
+    def nanometres(self) -> HostArray | None:
+        """The wavelengths in nm. Without a unit, those under 30 are taken for micrometres."""
+        wavelengths = self.numbers(WAVELENGTH)
+        if wavelengths is None or np.isnan(wavelengths).all():
+            return None
+        unit = self.fields.get(WAVELENGTH_UNITS, "").lower()
+        if unit in ("", "unknown"):
+            return wavelengths * (1e3 if np.nanmax(wavelengths) < 30 else 1)
+        factors = [factor for name, factor in _NANOMETRES_IN.items() if unit.startswith(name)]
+        return wavelengths * factors[0] if factors else None
+
+    def bad_bands(self, count: int) -> HostArray:
+        good = self.numbers(GOOD)
+        return np.zeros(count, bool) if good is None else good == 0
+
+    def alpha_bands(self) -> list[int]:
+        named = (self.bands.get(key, ()) for key in (COLOURS, NAMES))
+        return sorted(
+            {band for names in named for band, name in enumerate(names) if name.lower() == "alpha"}
+        )
+
+    def kept_bands(self, count: int) -> HostArray:
+        kept = self.bad_bands(count)
+        kept[self.alpha_bands()] = True
+        # A lone band is what the user wants denoised, whatever its name says.
+        for band, name in enumerate(self.bands.get(NAMES, ()) if count > 1 else ()):
+            # ENVI names a processed band as "Mask (Band 1:scene.img)".
+            kept[band] |= bool(_NO_MEASUREMENT.search(name)) and "(" not in name
+        return kept
+
+    def selected(self, top: int, left: int, bands: tuple[int, ...]) -> "Metadata":
+        """For a window whose corner is at (`top`, `left`), and these `bands`."""
+        fields = dict(self.fields)
+        if DEFAULT_BANDS in fields:
+            shown = [as_number(entry) - 1 for entry in split_list(fields[DEFAULT_BANDS])]
+            if not all(band in bands for band in shown):
+                del fields[DEFAULT_BANDS]
+            elif (moved := [bands.index(int(band)) for band in shown]) != shown:
+                fields[DEFAULT_BANDS] = join_list(str(band + 1) for band in moved)
+        for key, shift in (("x start", left), ("y start", top)):
+            if shift and np.isfinite(start := as_number(fields.get(key, ""))):
+                fields[key] = spelled(start + shift)
+        return replace(
+            self,
+            fields=fields,
+            bands={
+                key: tuple(all_of[band] for band in bands) for key, all_of in self.bands.items()
+            },
+            place=self.place.shifted(top, left) if self.place and (top or left) else self.place,
+        )
+
+    def contents(self) -> list[str]:
+        """The name of everything here, for a format that can hold none of it."""
+        others = {"no-data value": self.nodata, "map coordinates": self.place}
+        named = [key for key in (*self.bands, *self.fields) if key != COLOURS]
+        return [name for name, value in others.items() if value is not None] + named
+
+
+def as_number(text: str) -> float:
+    """NaN for what is no number. An integer too long for a float stays exact."""
+    try:
+        number = float(text)
+        return int(text) if abs(number) > 2**53 and text.strip("+- ").isdecimal() else number
+    except ValueError:
+        return np.nan
+
+
+def spelled(value: Any) -> str:
+    """Any attribute's value as text, with lists as ENVI writes them."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, list | tuple | np.ndarray):
+        entries = [spelled(entry) for entry in np.ravel(np.asarray(value, object))]
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+            entries = [spelled(entry) for entry in value.ravel()]
+        return entries[0] if len(entries) == 1 else join_list(entries)
+    return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value)
+
+
+def split_list(text: str) -> tuple[str, ...]:
+    inside = text.strip().removeprefix("{").removesuffix("}")
+    return tuple(entry.strip() for entry in inside.split(","))
+
+
+def join_list(entries: Iterable[str]) -> str:
+    return "{" + ", ".join(entries) + "}"
+
+
+def as_unicode(text: str) -> str:
+    """`text` for a format that takes only valid UTF-8, which an old header need not be."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")

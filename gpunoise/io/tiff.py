@@ -1,0 +1,151 @@
+"""GeoTIFF, and any other TIFF whose bands are the samples of one page."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpunoise.io import tiff_tags
+from gpunoise.io.encoding import holds
+from gpunoise.io.gdal import gdal
+from gpunoise.io.lazy import STRIP_BYTES, reordered, strips
+from gpunoise.io.metadata import Metadata
+from gpunoise.io.places import Place
+from gpunoise.io.rasters import RasterArray, damaged
+from gpunoise.io.scene import Scene, scene_of_file
+from gpunoise.io.writer import Writer, sidecars
+
+_LOSSLESS = ("LZW", "DEFLATE", "ZSTD", "LZMA", "PACKBITS")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    options: dict[str, Any]
+    tags: tiff_tags.Tags
+
+
+def read(path: Path, variable: str | None, channel_axis: int | None) -> Scene:
+    with gdal() as rasterio:
+        try:
+            with rasterio.open(path.absolute(), driver="GTiff") as dataset:
+                return _scene(path, dataset)
+        except rasterio.errors.RasterioError as error:
+            raise damaged(path, error) from None
+
+
+def _scene(path: Path, dataset: Any) -> Scene:
+    if dataset.colorinterp[0].name == "palette":
+        raise ValueError(f"{path} holds palette indices, not measurements. Convert it to RGB.")
+    _check_complete(path, dataset)
+    tags = tiff_tags.Tags.of_dataset(dataset)
+    shape = dataset.height, dataset.width, dataset.count
+    interleave = "bip" if dataset.profile.get("interleave") == "pixel" else "bsq"
+    fields, bands = tags.as_metadata()
+    metadata = Metadata(fields, bands, dataset.nodata, None, Place.of_dataset(dataset), interleave)
+    masked = [flag.name for flag in dataset.mask_flag_enums[0]] == ["per_dataset"]
+    return scene_of_file(
+        RasterArray(path, shape, dataset.dtypes[0].replace("complex_int16", "complex64")),
+        metadata,
+        mask=RasterArray(path, (*shape[:2], 1), bool, mask=True) if masked else None,
+        format="TIFF",
+        files=(path, *map(Path, dataset.files[1:])),
+        layout=_Layout(_options(dataset), tags),
+    )
+
+
+def _check_complete(path: Path, dataset: Any) -> None:
+    """Find a cut file now, and not after an hour's work: its last block is nearly always last."""
+    height, width = dataset.block_shapes[0]
+    block = f"{(dataset.width - 1) // width}_{(dataset.height - 1) // height}"
+    needed = sum(
+        int(dataset.get_tag_item(f"BLOCK_{part}_{block}", "TIFF", bidx=dataset.count) or 0)
+        for part in ("OFFSET", "SIZE")
+    )
+    if needed > (held := path.stat().st_size):
+        raise ValueError(
+            f"{path} holds {held:,} bytes, but its header describes {needed:,}. The file is cut "
+            "short: copy the complete file again."
+        )
+
+
+def _options(dataset: Any) -> dict[str, Any]:
+    """How the file is laid out. Lossy compression gives way to one that loses nothing."""
+    structure, options = dataset.tags(ns="IMAGE_STRUCTURE"), {}
+    if dataset.profile.get("tiled"):
+        height, width = dataset.block_shapes[0]
+        if height % 16 == 0 and width % 16 == 0:
+            options |= {"tiled": True, "blockysize": height, "blockxsize": width}
+    if compression := structure.get("COMPRESSION"):
+        options["compress"] = compression if compression in _LOSSLESS else "DEFLATE"
+        options["predictor"] = int(structure.get("PREDICTOR", 1))
+    return options
+
+
+class TiffWriter(Writer):
+    def __init__(self, path: Path, scene: Scene) -> None:
+        super().__init__(path, scene)
+        with gdal():
+            self.files = [*sidecars(path), path]
+        self.source: _Layout | None = scene.layout_of("TIFF")
+        self.options = dict(self.source.options) if self.source else {}
+        if self.options.get("predictor") == 3 and scene.dtype.kind != "f":
+            self.options["predictor"] = 2
+        self.compresses = "compress" in self.options
+        if scene.shape[2] > 65535:
+            raise ValueError(f"A TIFF cannot hold {scene.shape[2]} bands. Choose another format.")
+
+    def finish(self, files: Sequence[Path], scene: Scene) -> None:
+        metadata, (rows, cols, bands) = scene.metadata, scene.shape
+        tags = tiff_tags.Tags.of_metadata(metadata, bands)
+        if self.source and scene.origin:
+            before = scene.origin.metadata
+            same = (metadata.fields, metadata.bands) == (before.fields, before.bands)
+            same = same and (scene.cut is None or scene.cut[2] == tuple(range(bands)))
+            tags = self.source.tags if same and bands == scene.origin.shape[2] else tags
+        usable = scene.nodata is not None and holds(scene.dtype, scene.nodata)
+        profile = self.options | {
+            "interleave": "pixel" if metadata.interleave == "bip" else "band",
+            "photometric": "RGB" if tags.colours[:3] == ("red", "green", "blue") else "MINISBLACK",
+            "nodata": scene.nodata if usable else None,
+            "bigtiff": "IF_SAFER",
+        }
+        with gdal() as rasterio:
+            with rasterio.open(
+                files[-1], "w", "GTiff", cols, rows, bands, dtype=scene.dtype.name, **profile
+            ) as dataset:
+                tags.apply_to(dataset, rasterio)
+                if metadata.place:
+                    metadata.place.apply_to(dataset)
+                _write_values(dataset, scene)
+            # GDAL only logs a failure to flush.
+            try:
+                with rasterio.open(files[-1], driver="GTiff") as dataset:
+                    _check_complete(files[-1], dataset)
+            except ValueError:
+                raise OSError("it came out incomplete") from None
+        # What a TIFF cannot hold, such as an unusual projection, GDAL puts beside it.
+        if (extra := sidecars(files[-1])[0]).exists():
+            extra.rename(files[0])
+
+
+def _write_values(dataset: Any, scene: Scene) -> None:
+    for rows, cols in _whole_blocks(scene, *dataset.block_shapes[0]):
+        box = (rows.start, rows.stop), (cols.start, cols.stop)
+        dataset.write(reordered(scene.data[rows, cols], (2, 0, 1), scene.dtype), window=box)
+        if scene.mask is not None:
+            dataset.write_mask(~np.any(scene.mask[rows, cols], axis=2), window=box)
+
+
+def _whole_blocks(scene: Scene, height: int, width: int) -> Iterator[tuple[slice, slice]]:
+    """Windows that split no block, which would then be compressed and stored twice."""
+    _, cols, bands = scene.shape
+    size = scene.dtype.itemsize
+    step = width * max(1, STRIP_BYTES // (height * width * bands * size))
+    for rows in strips(scene.shape, size, height):
+        for left in range(0, cols, step):
+            yield rows, slice(left, min(left + step, cols))
+
+
+WRITER = TiffWriter

@@ -1,0 +1,153 @@
+"""Writing a scene, whole or a window at a time."""
+
+import contextlib
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpunoise.backend.arrays import HostArray, as_array, to_host
+from gpunoise.io.encoding import Encoded, Encoder, stored_as
+from gpunoise.io.formats import format_to_write
+from gpunoise.io.lazy import split_key, strips, window_shape
+from gpunoise.io.raw import RawArray
+from gpunoise.io.scene import Scene
+from gpunoise.io.writer import Writer
+from gpunoise.outputs import check_output, explaining_failure, require_space, staging
+
+
+class Target:
+    """Takes `target[rows, cols] = values` from any thread, in any order."""
+
+    def __init__(self, path: Path, values: RawArray, encoder: Encoder) -> None:
+        self.path, self.shape, self.dtype = path, values.shape, values.dtype
+        self._values, self._encoder = values, encoder
+        self._written, self._lock = 0, threading.Lock()
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        self.store(key, values)
+
+    def store(self, key: Any, values: Any) -> HostArray:
+        """Assign to a window, and return its (rows, cols, bands) values as they were stored."""
+        window, within = split_key(key, self.shape)
+        if any(np.ndim(part) or part == slice(None, None, -1) for part in within):
+            raise IndexError("A file is written by windows. Use integers and rising slices.")
+        shape = window_shape(window)
+        seen = [size for size, part in zip(shape, within, strict=True) if isinstance(part, slice)]
+        given = to_host(as_array(values))
+        if given.shape != shape and not (shape[2] == 1 and given.shape == shape[:2]):
+            given = np.broadcast_to(given, seen)
+        if not given.size:
+            return np.empty(shape, self.dtype)
+        stored = self._encoder(window, given.reshape(shape))
+        with explaining_failure(self.path):
+            self._values.write(window, stored)
+        with self._lock:
+            self._written += stored.size
+        return stored
+
+    def check_complete(self) -> None:
+        if self._written < self._values.size:
+            raise ValueError(
+                f"Only {self._written:,} of {self._values.size:,} values were assigned, so "
+                f"{self.path} was not made. Assign every window."
+            )
+
+
+def plan(path: str | os.PathLike[str], like: Scene, dtype: Any, overwrite: bool) -> Writer:
+    """The writer for `path`, after every check that can be made before the work."""
+    path = Path(path)
+    format = format_to_write(path, like)
+    kind = format.writer()
+    writer = kind(path, stored_as(like, _dtype(kind, format.name, like, dtype)))
+    for file in writer.files[::-1]:
+        check_output(file, overwrite, like.origin.files if like.origin else ())
+    return writer
+
+
+@contextlib.contextmanager
+def create(
+    path: str | os.PathLike[str], like: Scene, dtype: Any = None, overwrite: bool = False
+) -> Iterator[Target]:
+    """A file with the shape and metadata of `like`, to be filled a window at a time.
+
+    It appears when the block is left without an error. Arguments are as for `write`.
+    """
+    with _opened(path, like, dtype, overwrite) as (writer, encoder, files):
+        scene = writer.scene
+        values = writer.place_for_values(files)
+        copies = 1 if values is not None or writer.compresses else 2
+        if values is None:
+            # Libraries want whole blocks in order, so the windows are gathered first.
+            values = RawArray(files[0].with_suffix(".values"), scene.shape, scene.dtype)
+        require_space(writer.path, copies * values.nbytes)
+        with explaining_failure(writer.path):
+            target = Target(writer.path, values.allocate(), encoder)
+        yield target
+        target.check_complete()
+        with explaining_failure(writer.path):
+            writer.finish(files, replace(scene, data=values))
+
+
+def write(
+    path: str | os.PathLike[str], scene: Any, dtype: Any = None, overwrite: bool = False
+) -> None:
+    """Save a `Scene` or an array, in the format that the name's ending stands for.
+
+    Args:
+        dtype: The type to store, by default the scene's own. Integers are rounded and limited
+            to their range, and a valid value never becomes the no-data value.
+        overwrite: Whether an existing file is replaced. The scene's own file never is.
+    """
+    like = scene if isinstance(scene, Scene) else Scene.of_array(scene)
+    with _opened(path, like, dtype, overwrite) as (writer, encoder, files):
+        encoded = Encoded(encoder)
+        require_space(writer.path, 0 if writer.compresses else encoded.nbytes)
+        with explaining_failure(writer.path):
+            if (values := writer.place_for_values(files)) is not None:
+                values.allocate()
+                for strip in strips(encoded.shape, like.data.dtype.itemsize):
+                    values.write(split_key(strip, encoded.shape)[0], encoded[strip])
+            writer.finish(files, replace(writer.scene, data=encoded))
+
+
+@contextlib.contextmanager
+def _opened(
+    path: str | os.PathLike[str], like: Scene, dtype: Any, overwrite: bool
+) -> Iterator[tuple[Writer, Encoder, list[Path]]]:
+    writer = plan(path, like, dtype, overwrite)
+    encoder, name = Encoder(like, writer.scene), writer.path.name
+    if lost := writer.lost():
+        more = f" and {len(lost) - 8} more" * (len(lost) > 8)
+        warnings.warn(f"{name} cannot hold: {', '.join(lost[:8])}{more}.", stacklevel=4)
+    with staging(writer.files, overwrite) as files:
+        yield writer, encoder, files
+    share = encoder.limited / np.prod(like.shape, dtype=float)
+    if share > 1e-3 and not np.can_cast(like.dtype, encoder.dtype):
+        warnings.warn(
+            f"{share:.1%} of the values in {name} lay outside the range of {encoder.dtype} and "
+            "were cut to it. Choose a wider dtype.",
+            stacklevel=4,
+        )
+
+
+def _dtype(writer: type[Writer], format: str, like: Scene, asked: Any) -> np.dtype[Any]:
+    """The type asked for, else the scene's, else the narrowest that holds all its values."""
+    choices = f"Choose a dtype of: {', '.join(writer.dtypes)}."
+    if asked is not None:
+        try:
+            dtype = np.dtype(asked).newbyteorder("=")
+        except TypeError:
+            raise ValueError(f"Unknown data type {asked!r}. {choices}") from None
+        if dtype.name not in writer.dtypes:
+            raise ValueError(f"{format} cannot hold {dtype}. {choices}")
+        return dtype
+    for name in (like.dtype.name, *writer.dtypes):
+        if name in writer.dtypes and np.can_cast(like.dtype, name):
+            return np.dtype(name)
+    raise ValueError(f"{format} cannot hold {like.dtype}. Choose another format. Or: {choices}")
