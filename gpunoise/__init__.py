@@ -6,23 +6,21 @@ from typing import TYPE_CHECKING, Any
 from gpunoise.errors import ConvergenceWarning, DeviceError
 
 if TYPE_CHECKING:
-    from gpunoise import metrics, simulate, wavelets
-    from gpunoise.api import bgmm_tucker, denoise, fit_noise, nmog_tucker
+    from gpunoise import io, metrics, simulate, wavelets
+    from gpunoise.api import bgmm_tucker, nmog_tucker
+    from gpunoise.denoisers import Findings
     from gpunoise.denoisers.tucker.result import NoiseMixture, TuckerFit
-    from gpunoise.estimate import (
-        NoiseReport,
-        blind_psnr,
-        estimate_sigma,
-        fit_wavelet_mixture,
-        noise_report,
-    )
+    from gpunoise.estimate import NoiseReport, fit_wavelet_mixture
     from gpunoise.noise.diagonal_detail import WaveletMixture
     from gpunoise.noise.model import NoiseModel
+    from gpunoise.scenes.denoising import denoise
+    from gpunoise.scenes.measuring import blind_psnr, estimate_sigma, fit_noise, noise_report
 
 __version__ = "0.2.0"
 __all__ = [
     "ConvergenceWarning",
     "DeviceError",
+    "Findings",
     "NoiseMixture",
     "NoiseModel",
     "NoiseReport",
@@ -34,6 +32,7 @@ __all__ = [
     "estimate_sigma",
     "fit_noise",
     "fit_wavelet_mixture",
+    "io",
     "metrics",
     "nmog_tucker",
     "noise_report",
@@ -42,20 +41,21 @@ __all__ = [
 ]
 
 # Loaded on first use, so that importing the package or asking for --help does not wait for numba.
-_SUBMODULES = ("metrics", "simulate", "wavelets")
+_SUBMODULES = ("io", "metrics", "simulate", "wavelets")
 _HOMES = {
+    "Findings": "denoisers",
     "NoiseMixture": "denoisers.tucker.result",
     "TuckerFit": "denoisers.tucker.result",
     "bgmm_tucker": "api",
-    "denoise": "api",
-    "fit_noise": "api",
+    "denoise": "scenes.denoising",
+    "fit_noise": "scenes.measuring",
     "nmog_tucker": "api",
     "NoiseModel": "noise.model",
     "NoiseReport": "estimate",
-    "blind_psnr": "estimate",
-    "estimate_sigma": "estimate",
+    "blind_psnr": "scenes.measuring",
+    "estimate_sigma": "scenes.measuring",
     "fit_wavelet_mixture": "estimate",
-    "noise_report": "estimate",
+    "noise_report": "scenes.measuring",
     "WaveletMixture": "noise.diagonal_detail",
 }
 

@@ -82,12 +82,7 @@ def bgmm_tucker(
     with _on_device(checked, device) as moved:
         fit = fit_tucker(moved, settings, progress or _silently)
     if not fit.converged and tolerance > 0:
-        warnings.warn(
-            f"The fit was still moving after {max_iterations} iterations. Raise max_iterations "
-            "to let it settle.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+        warnings.warn(settings.unsettled, ConvergenceWarning, stacklevel=2)
     return fit
 
 
@@ -127,6 +122,7 @@ def _auto(
     nodata: float | None = None,
     device: str | None = None,
     progress: Progress | None = None,
+    on_noise: Callable[[NoiseModel], None] | None = None,
     **others: Any,
 ) -> Any:
     if others:
@@ -137,13 +133,13 @@ def _auto(
     if effort not in EFFORTS:
         raise ValueError(f"Unknown effort {effort!r}. Choose one of: {', '.join(EFFORTS)}.")
     checked = as_cube(cube, channel_axis, missing, nodata)
-    given = _given_noise(noise, sigma, checked.shape[2])
+    given = given_noise(noise, sigma, checked.shape[2])
     with _on_device(checked, device) as moved:
-        denoised = denoise_cube(moved, given, effort, fill, progress or _silently)
+        denoised = denoise_cube(moved, given, effort, fill, progress or _silently, on_noise)
         return checked.restore(denoised, masked=not fill)
 
 
-def _given_noise(noise: Any, sigma: Any, bands: int) -> NoiseModel | None:
+def given_noise(noise: Any, sigma: Any, bands: int) -> NoiseModel | None:
     if noise is not None and sigma is not None:
         raise TypeError("Give either noise= or sigma=, not both.")
     if sigma is not None:

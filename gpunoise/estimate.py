@@ -12,6 +12,7 @@ from gpunoise.backend.threads import serial_blas
 from gpunoise.inputs import NOTHING_PRESENT, Cube, as_cube
 from gpunoise.noise import across_bands, diagonal_detail
 from gpunoise.noise.diagonal_detail import WaveletMixture
+from gpunoise.noise.fill import fill_pixels, without_fill
 from gpunoise.noise.gated_dct import gated_dct_levels
 from gpunoise.noise.levels import FEW_BANDS, MAX_BANDS
 from gpunoise.noise.planes import MIN_SIDE, in_batches, measure_planes
@@ -29,6 +30,8 @@ class NoiseReport:
     mean: HostArray
     peak: float
     """255 for uint8, else the one given or the range of all valid data."""
+    fill_pixels: int = 0
+    """How many pixels were taken for undeclared fill, and left out."""
 
     @property
     def psnr(self) -> HostArray:
@@ -69,7 +72,7 @@ def estimate_sigma(
     """
     cube = as_cube(image, channel_axis, missing, nodata)
     with working_on(cube.values, device) as xp:
-        return _per_band(cube, _levels(cube.on(xp), method, wavelet, components))
+        return _per_band(cube, levels_of(without_fill(cube.on(xp)), method, wavelet, components))
 
 
 def noise_report(
@@ -85,25 +88,29 @@ def noise_report(
     device: str | None = None,
 ) -> NoiseReport:
     """σ, blind PSNR and SNR of each band, and the peak. Arguments are as for `estimate_sigma`."""
-    if peak is not None and not 0 < peak < math.inf:
-        raise ValueError(f"peak must be a positive number, not {peak!r}.")
+    check_settings(method, components, peak)
     cube = as_cube(image, channel_axis, missing, nodata)
     with working_on(cube.values, device) as xp:
-        cube = cube.on(xp)
-        sigma, means, extremes = _levels(cube, method, wavelet, components), [], []
+        cube = without_fill(cube.on(xp))
+        sigma, means, extremes = levels_of(cube, method, wavelet, components), [], []
         for planes in in_batches(cube):
             present = xp.isfinite(planes.values)
             totals = xp.where(present, planes.values, 0).sum(axis=(1, 2), dtype=np.float64)
             with np.errstate(invalid="ignore"):
                 means.append(to_host(totals) / to_host(present.sum(axis=(1, 2))))
             extremes.append(planes.extremes)
-    if peak is None:
-        lows, highs = np.concatenate(extremes, axis=1)
-        # A dead band at a value such as −32768 is no part of the signal's range.
-        varied = highs > lows
-        peak = highs[varied].max() - lows[varied].min() if varied.any() else 0
-        peak = 255 if cube.values.dtype == np.uint8 else peak
-    return NoiseReport(sigma, np.concatenate(means), float(peak))
+        left_out = fill_pixels(cube)
+    peak = peak_of(np.concatenate(extremes, axis=1), cube.values.dtype) if peak is None else peak
+    return NoiseReport(sigma, np.concatenate(means), float(peak), left_out)
+
+
+def peak_of(extremes: HostArray, dtype: np.dtype[Any]) -> float:
+    """Of data of this type whose bands have these (2, bands) `extremes`."""
+    lows, highs = extremes
+    # A dead band at a value such as −32768 is no part of the signal's range.
+    varied = highs > lows
+    peak = highs[varied].max() - lows[varied].min() if varied.any() else 0
+    return 255 if dtype == np.uint8 else float(peak)
 
 
 def blind_psnr(image: Any, method: str = "auto", **options: Any) -> Any:
@@ -134,7 +141,7 @@ def fit_wavelet_mixture(
     _check_size(cube)
     filters = diagonal_detail.orthogonal_wavelet(wavelet)
     with working_on(cube.values, device) as xp:
-        (planes,) = in_batches(cube.on(xp))
+        (planes,) = in_batches(without_fill(cube.on(xp)))
         for strict in (True, False) if planes.extremes[1] > planes.extremes[0] else ():
             detail = diagonal_detail.diagonal_detail(planes.screened(strict), filters)
             if mixture := diagonal_detail.describe_mixture(detail, planes.units[0], components):
@@ -146,12 +153,21 @@ def _per_band(cube: Cube, values: HostArray) -> Any:
     return float(values[0]) if cube.channel_axis is None else like(values, cube.source)
 
 
-def _levels(cube: Cube, method: str, wavelet: Any, components: int | None) -> HostArray:
+def check_settings(method: str, components: int | None, peak: float | None = None) -> None:
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
+    if peak is not None and not 0 < peak < math.inf:
+        raise ValueError(f"peak must be a positive number, not {peak!r}.")
     _check_components(components)
+
+
+def levels_of(
+    cube: Cube, method: str, wavelet: Any, components: int | None, spectra: Cube | None = None
+) -> HostArray:
+    """Each band's level. An excerpt may come with another whose `spectra` are more varied."""
+    check_settings(method, components)
     if method == "auto":
-        levels = _best_levels(cube)
+        levels = _best_levels(cube, spectra)
     else:
         _check_size(cube)
         filters = diagonal_detail.orthogonal_wavelet(wavelet)
@@ -175,14 +191,14 @@ def _levels(cube: Cube, method: str, wavelet: Any, components: int | None) -> Ho
     return levels
 
 
-def _best_levels(cube: Cube) -> HostArray:
+def _best_levels(cube: Cube, spectra: Cube | None = None) -> HostArray:
     """From the other bands where there are enough, and from a band's own picture otherwise."""
     rows, cols, bands = cube.shape
     if not FEW_BANDS <= bands <= MAX_BANDS or rows * cols < across_bands.LEAST_PIXELS:
         _check_size(cube)
         return measure_planes(cube, gated_dct_levels)
     with serial_blas():
-        found = survey(cube, across_bands.SAMPLE_ELEMENTS)
+        found = survey(spectra or cube, across_bands.SAMPLE_ELEMENTS)
         levels = np.where(found.is_constant, 0.0, np.nan)
         rough = levels.copy()
         if len(found.active) >= FEW_BANDS:

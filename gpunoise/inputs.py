@@ -125,7 +125,9 @@ def as_cube(
     missing: Any = None,
     nodata: float | None = None,
 ) -> Cube:
-    """Check `data` and view it as a cube, without copying it."""
+    """Check `data` and view it as a cube, without copying it. A `Cube` is taken as it is."""
+    if isinstance(data, Cube):
+        return data
     values = as_array(data)
     _check_values(values)
     xp = namespace(values)

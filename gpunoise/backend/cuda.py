@@ -1,8 +1,10 @@
 """Finding a GPU, and compiling and launching the kernels in kernels/."""
 
+import contextlib
 import functools
 import importlib
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +49,19 @@ def require_cupy() -> Any:
     if reason is not None:
         raise DeviceError(f"Cannot compute on CUDA: {reason}, or choose the device 'cpu'.")
     return importlib.import_module("cupy")
+
+
+@contextlib.contextmanager
+def own_stream(cupy: Any) -> Iterator[Callable[[], None]]:
+    """Queue this thread's work apart from that of others. Yields what waits for the queue."""
+    with _stream(cupy, cupy.cuda.Device().id, threading.get_ident()) as stream:
+        yield stream.synchronize
+
+
+@functools.cache
+def _stream(cupy: Any, device: int, thread: int) -> Any:
+    # CuPy's pool reuses a block only on the stream that it was taken on.
+    return cupy.cuda.Stream(non_blocking=True)
 
 
 def device_name() -> str:

@@ -27,7 +27,7 @@ class Seeds(NamedTuple):
 def without_fill(cube: Cube) -> Cube:
     """`cube` with the regions of one spectrum that reach its edge marked, if any do."""
     xp, corners = cube.xp, probe_corners(cube.shape)
-    if not len(corners):
+    if not len(corners) or cube.fill is not None or cube.sampling is not None:
         return cube
     at = corners.T[:, :, None] + np.indices((SIDE, SIDE)).reshape(2, 1, -1)
     seeds = find_seeds(corners, to_host(cube.read((xp.asarray(at[0]), xp.asarray(at[1])))))
@@ -65,6 +65,20 @@ def like_fill(cube: Cube, spectra: HostArray) -> HostArray:
         return ((strip == wanted) | xp.isnan(strip)).all(axis=3).any(axis=2)
 
     return to_host(xp.concatenate(map_chunks(xp, compare, range(0, rows, step))))
+
+
+def fill_pixels(cube: Cube) -> int:
+    """How many pixels are undeclared fill. Those that are also declared missing do not count."""
+    if cube.fill is None:
+        return 0
+    xp, (rows, cols, bands), declared = cube.xp, cube.shape, replace(cube, fill=None)
+    step, fill = max(1, chunk_elements(xp) // (cols * bands)), cube.fill
+
+    def count(top: int) -> Array:
+        strip = slice(top, top + step)
+        return (fill[strip] & ~xp.isnan(declared.read(strip)).all(axis=2)).sum()
+
+    return int(sum(map_chunks(xp, count, range(0, rows, step))))
 
 
 def put_fill_back(cube: Cube, output: Array) -> None:

@@ -31,9 +31,9 @@ class LineMeans(NamedTuple):
     """(PARTS, lines): how many pixels each is of."""
 
 
-def parts_of(length: int) -> HostArray:
-    """(PARTS, length): which places along a line make up each of its parts."""
-    return np.arange(length) * PARTS // length == np.arange(PARTS)[:, None]
+def parts_of(length: int, places: HostArray) -> HostArray:
+    """(PARTS, places): the part that each of the `places` along a line of this `length` is in."""
+    return places * PARTS // length == np.arange(PARTS)[:, None]
 
 
 def line_means(
@@ -45,7 +45,7 @@ def line_means(
     """
     xp, present = namespace(values), present if axis == 0 else present.T
     length = present.shape[1]
-    parts = parts_of(length) if parts is None else parts
+    parts = parts_of(length, np.arange(length)) if parts is None else parts
     counts = parts.astype(np.float32) @ present.T.astype(np.float32)
     summing = xp.asarray(parts.astype(values.dtype))
     if axis == 0:

@@ -27,6 +27,17 @@ class _Device(contextlib.nullcontext):
     attributes = kernels.ATTRIBUTES
 
 
+class _Stream(contextlib.AbstractContextManager):
+    def __init__(self, non_blocking):
+        check_call("cuda.Stream", ("non_blocking",))
+
+    def __exit__(self, *error):
+        pass
+
+    def synchronize(self):
+        check_call("cuda.Stream.synchronize", ())
+
+
 def _asarray(values, dtype=None):
     check_call("asarray", ("dtype",))
     if isinstance(values, Array):
@@ -66,7 +77,7 @@ vars(cupy).update(
         RawModule=kernels.RawModule,
         get_default_memory_pool=lambda: _pool,
         linalg=_Forwarding("linalg.", np.linalg),
-        cuda=SimpleNamespace(Device=_Device, runtime=SimpleNamespace(**_runtime)),
+        cuda=SimpleNamespace(Device=_Device, Stream=_Stream, runtime=SimpleNamespace(**_runtime)),
         random=SimpleNamespace(
             default_rng=lambda seed: _Forwarding("random.Generator.", np.random.default_rng(seed))
         ),

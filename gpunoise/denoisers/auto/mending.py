@@ -1,7 +1,7 @@
 """The noise of a few bands, or of unrelated ones: each pixel is judged by its neighbours."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,7 +50,8 @@ class Picture:
         self.known = ~self.xp.isnan(self.data)
         self.complete = bool(self.known.all())
         self.values = self.data if self.complete else inpaint(self.data, self.known)
-        self._in_box = self.has_impulses = np.zeros(self.scene.bands, bool)
+        self._in_box: Any = np.zeros(self.scene.bands, bool)
+        self.has_impulses: Any = self._in_box
         self._steps: list[tuple[ElementNoise, ElementNoise]] = []
 
     def mend(self, noise: ElementNoise, signal: Array, doubt: Array) -> ElementNoise:

@@ -1,5 +1,7 @@
 """The whole run, from a checked cube to its noise model or its denoised values."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray
@@ -32,7 +34,12 @@ def fit_noise_model(cube: Cube, progress: Progress) -> NoiseModel:
 
 
 def denoise_cube(
-    cube: Cube, given: NoiseModel | None, effort: str, fill: bool, progress: Progress
+    cube: Cube,
+    given: NoiseModel | None,
+    effort: str,
+    fill: bool,
+    progress: Progress,
+    on_noise: Callable[[NoiseModel], None] | None = None,
 ) -> Array:
     """`cube` without its noise, as (rows, cols, bands) on the device that holds it."""
     with serial_blas():
@@ -40,7 +47,12 @@ def denoise_cube(
         if can_be_judged(found):
             opening = _open(found, given, progress)
             output = cube.xp.empty(cube.shape, cube.dtype)
-            Writer(opening, _denoiser(opening, output).denoise(effort, fill), output, fill).write()
+            denoiser = _denoiser(opening, output)
+            if on_noise is not None:
+                on_noise(opening.describe(denoiser.noise))
+            estimate = denoiser.denoise(effort, fill)
+            del denoiser
+            Writer(opening, estimate, output, fill).write()
         else:
             output = cube.values.astype(cube.dtype, order="C")
         if fill:

@@ -65,7 +65,9 @@ class SpectralDenoiser:
         seen = sum_moments(first, values, whole_squares(present) if blurred else present, blurred)
         self._subspace = Subspace(opening, first, noise, levels, seen)
         model = self._subspace.model
-        self._filter = SubspaceFilter(opening, model, noise.pixel_correlation, values, present)
+        self._filter = SubspaceFilter(
+            opening, model, noise.pixel_correlation, values, present, int(present.sum())
+        )
         self.noise: FittedNoise = replace(noise, subspace_size=model.rank)
 
     def denoise(self, effort: str, fill: bool) -> Estimate:
@@ -87,6 +89,8 @@ class SubspaceFilter:
     pixel_correlation: HostArray
     values: Array
     present: HostArray
+    pixels: int
+    """How many pixels with data the model was learnt from."""
     faint: bool | None = None
     """As for `NonLocalFilter`."""
 
@@ -125,7 +129,7 @@ class SubspaceFilter:
     def _is_too_sparse(self) -> bool:
         """Whether so little is present that the fit can fill gaps, but not improve on a value."""
         information = self.model.noise.information
-        few = information.sum() < 8 or information.mean() * self.present.sum() < 50
+        few = information.sum() < 8 or information.mean() * self.pixels < 50
         return bool(information.mean() < 0.3 and few)
 
     def _coefficients(

@@ -101,7 +101,7 @@ class SceneSums(NamedTuple):
     """The sums of `Moments` over a gaussianised scene, or its 2×2 averages if `blurred`."""
 
     sums: HostArray
-    count: int
+    pixels: int
     blurred: bool
 
 
@@ -152,7 +152,7 @@ class Subspace:
         mean, covariance = Moments(first.scene, first.mean, noise.spread).finish(seen.sums)
         self._gain = np.prod((1 + fitted.pixel_correlation[:, 0]) / 2) if blurred else 1.0
         """The share of the noise's variance that is left in the averages."""
-        pixels = seen.count / 2.25 if blurred else seen.count
+        pixels = seen.pixels / 2.25 if blurred else seen.pixels
         least = np.maximum(opening.least_variance, levels**2 / 4)
         limits = least * self._gain, opening.most_variance / noise.information * self._gain
         levels = levels * np.sqrt(self._gain)

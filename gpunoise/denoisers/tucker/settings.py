@@ -38,6 +38,14 @@ class Settings:
     def spectral_rank(self) -> int | None:
         return None if self.ranks is None else self.ranks[2]
 
+    @property
+    def unsettled(self) -> str:
+        """The warning for a fit that reaches `max_iterations`."""
+        return (
+            f"The fit was still moving after {self.max_iterations} iterations. Raise "
+            "max_iterations to let it settle."
+        )
+
     def check(self, shape: tuple[int, int, int]) -> None:
         """Raise a ValueError that names the first setting that a cube of `shape` rules out."""
         if self.ranks is not None:

@@ -1,0 +1,1 @@
+"""The public entry points, for scenes of any size: tiles, streaming, Dask and xarray."""

@@ -1,0 +1,250 @@
+"""The method `auto`, one tile at a time."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray
+from gpunoise.denoisers import Progress
+from gpunoise.denoisers.auto.frame import Frame
+from gpunoise.denoisers.auto.mending import Mending, PictureAlike
+from gpunoise.denoisers.auto.nonlocal_filter import BATCH
+from gpunoise.denoisers.auto.opening import FittedNoise, Opening
+from gpunoise.denoisers.auto.pictures import PictureDenoiser
+from gpunoise.denoisers.auto.pixels import PixelModel, Spectra
+from gpunoise.denoisers.auto.rare import Usual
+from gpunoise.denoisers.auto.run import fill_idle_bands, scratch_space
+from gpunoise.denoisers.auto.spectral import SubspaceFilter, gaussianise_scene
+from gpunoise.denoisers.auto.subspace import Subspace
+from gpunoise.denoisers.auto.writing import Estimate, Writer
+from gpunoise.noise.fill import put_fill_back
+from gpunoise.noise.levels import FEW_BANDS
+from gpunoise.noise.model import NoiseModel
+from gpunoise.scenes.auto_fit import LearntPictures, LearntSpectra, learn_scene
+from gpunoise.scenes.budget import Budget, Footprint
+from gpunoise.scenes.excerpts import Wanted
+from gpunoise.scenes.holes import Backdrop, find_backdrop
+from gpunoise.scenes.method import Fitted
+from gpunoise.scenes.overview import Overview
+from gpunoise.scenes.runner import Runner
+from gpunoise.scenes.source import Source, Tile
+from gpunoise.scenes.tiling import Overlap
+
+# Reference patches lie 2, 3 or 4 apart, and twice that in a faint picture at half its size.
+CUBE_OVERLAP, PICTURE_OVERLAP = Overlap(12, 12), Overlap(48, 24)
+_FLOATS_PER_PICTURE = 14
+_USUAL_FLOATS = 250
+"""For each pixel's coefficients, their noise and the filter's sums."""
+
+
+class _Subspace(NamedTuple):
+    first: Spectra
+    """What gaussianises."""
+    final: Spectra
+    pixel_correlation: HostArray
+    pixels: int
+    """Of the scene, with data."""
+    is_linear: bool
+    refined: tuple[HostArray, HostArray] | None = None
+    """The refined basis, and the projector on the basis that it replaces."""
+
+
+@dataclass(frozen=True)
+class AutoRecipe:
+    frame: Frame
+    model: _Subspace | Mending
+    effort: str
+    fill: bool
+    faint: bool | None = None
+    usual: Usual | None = None
+    backdrop: Backdrop | None = None
+
+    def denoise(self, tile: Tile, progress: Progress) -> Array:
+        cube = tile.cube
+        opening = self.frame.open(cube, tile.lines, progress)
+        if not self.fill and not opening.scene.found.occupied.any():
+            return cube.values.astype(cube.dtype, order="C")
+        output = cube.xp.empty(cube.shape, cube.dtype)
+        denoiser = self.denoiser(opening, output)
+        estimate = denoiser.denoise(self.effort, self.fill)
+        if isinstance(denoiser, SubspaceFilter):
+            estimate = self.refined(denoiser, estimate)
+        Writer(opening, estimate, output, self.fill, self.usual).write()
+        if self.backdrop is not None:
+            self.backdrop.show_through(opening.scene.found, tile.lines, output)
+        return output
+
+    def denoiser(self, opening: Opening, output: Array) -> SubspaceFilter | PictureDenoiser:
+        scene, model = opening.scene, self.model
+        if isinstance(model, Mending):
+            return PictureDenoiser(PictureAlike(opening, model), self.faint)
+        values = scratch_space(scene, output)
+        present = gaussianise_scene(PixelModel(scene, *model.first), values)
+        final = PixelModel(scene, *model.final)
+        return SubspaceFilter(
+            opening, final, model.pixel_correlation, values, present, model.pixels, self.faint
+        )
+
+    def refined(self, denoiser: SubspaceFilter, estimate: Estimate) -> Estimate:
+        assert isinstance(self.model, _Subspace)
+        assert self.model.refined is not None
+        # Another machine's decomposition may give the basis other signs.
+        basis, projector = self.model.refined
+        return estimate._replace(basis=basis @ (projector.T @ denoiser.model.basis))
+
+
+@dataclass(frozen=True)
+class Filling:
+    """Inpaints what `denoised`, if there is one, leaves missing."""
+
+    denoised: AutoRecipe | None
+    means: HostArray
+
+    def denoise(self, tile: Tile, progress: Progress) -> Array:
+        cube, recipe = tile.cube, self.denoised
+        if recipe is None:
+            active, output = np.arange(0), cube.values.astype(cube.dtype, order="C")
+        else:
+            active, output = recipe.frame.bands.active, recipe.denoise(tile, progress)
+        fill_idle_bands(cube, active, self.means, output)
+        put_fill_back(cube, output)
+        return output
+
+
+@dataclass(frozen=True)
+class Auto:
+    given: NoiseModel | None = None
+    effort: str = "normal"
+    fill: bool = False
+
+    def footprint(self, source: Source) -> Footprint:
+        bands, size = source.shape[2], source.result_dtype.itemsize
+        if bands < FEW_BANDS:
+            return Footprint(PICTURE_OVERLAP, bands * (size + 4 * _FLOATS_PER_PICTURE) + 32)
+        return Footprint(
+            CUBE_OVERLAP, bands * size + 4 * min(_USUAL_FLOATS, _floats(bands // 4, True))
+        )
+
+    def excerpts(self, source: Source) -> list[Wanted]:
+        bands = source.shape[2]
+        return [Wanted.spectra(bands)] * (bands >= FEW_BANDS) + [Wanted.blocks(bands)]
+
+    def fit(self, runner: Runner, overview: Overview, budget: Budget) -> Fitted:
+        source, expected = overview.source, self.footprint(overview.source)
+        learnt, pixels = self._learn(runner, overview, budget)
+        if learnt is None:
+            nothing = NoiseModel.of_bands(source.shape[2], np.arange(0))
+            return Fitted(Filling(None, overview.means) if self.fill else None, nothing)
+        shared = learnt, self, source.shape, overview.occupied
+        recipe, noise = runner.call("Trying the filter", _try_out, overview.excerpts[-1:], shared)
+        footprint = Footprint(expected.overlap, _work(source, recipe, noise))
+        if not self.fill:
+            return Fitted(recipe, noise, footprint)
+        backdrop = find_backdrop(
+            runner, overview, learnt.frame.bands, pixels, expected.overlap.halo
+        )
+        return Fitted(Filling(replace(recipe, backdrop=backdrop), overview.means), noise, footprint)
+
+    def fit_noise(self, runner: Runner, overview: Overview, budget: Budget) -> NoiseModel:
+        learnt, shape = self._learn(runner, overview, budget)[0], overview.source.shape
+        if learnt is None:
+            return NoiseModel.of_bands(shape[2], np.arange(0))
+        return runner.call(
+            "Measuring the noise", _describe, overview.excerpts[-1:], (learnt, shape)
+        )
+
+    def _learn(
+        self, runner: Runner, overview: Overview, budget: Budget
+    ) -> tuple[LearntSpectra | LearntPictures | None, int]:
+        pixels = budget.tile_pixels(overview.source, self.footprint(overview.source))
+        return learn_scene(runner, overview, self.given, pixels), pixels
+
+
+def _floats(rank: int, weighted: bool) -> int:
+    """For each pixel: the coefficients, their pilot, copies of one batch, and their noise."""
+    batch = min(rank, BATCH)
+    return 3 * rank + 4 * batch + weighted * (batch * (batch + 1) // 2 + rank) + 16
+
+
+def _work(source: Source, recipe: AutoRecipe, noise: NoiseModel) -> int:
+    """The bytes for each pixel that `recipe` takes."""
+    frame, model, size = recipe.frame, recipe.model, source.result_dtype.itemsize
+    bands, result = len(frame.bands.active), source.shape[2] * size
+    if isinstance(model, Mending):
+        return result + bands * frame.dtype.itemsize * _FLOATS_PER_PICTURE + 32
+    floats = _floats(noise.subspace_size, not model.is_linear) + bands * (
+        frame.dtype.itemsize > size
+    )
+    return result + floats * frame.dtype.itemsize
+
+
+def _subspace(opening: Opening, learnt: LearntSpectra) -> Subspace:
+    assert learnt.seen is not None
+    first = PixelModel(opening.scene, *learnt.rounds[-1])
+    return Subspace(opening, first, learnt.noise, learnt.levels, learnt.seen)
+
+
+def _describe(excerpts: list[Tile], shared: Any, progress: Progress) -> NoiseModel:
+    learnt, shape = shared
+    opening = learnt.frame.open(excerpts[0].cube, excerpts[0].lines, progress)
+    if isinstance(learnt, LearntPictures):
+        return _in_whole_scene(opening, learnt.frame, learnt.mending.noise, shape)
+    noise = replace(learnt.noise, subspace_size=_subspace(opening, learnt).model.rank)
+    return _in_whole_scene(opening, learnt.frame, noise, shape)
+
+
+def _in_whole_scene(
+    opening: Opening, frame: Frame, noise: FittedNoise, shape: tuple[int, ...]
+) -> NoiseModel:
+    """With the stripes and dead lines of all lines, not just of those in the excerpt."""
+    model, active = opening.describe(noise), frame.bands.active
+    stripes, stuck = np.zeros_like(model.stripes), model.stuck_share.copy()
+    for axis, (dead, offsets) in enumerate(zip(frame.dead_lines, frame.stripes, strict=True)):
+        if len(offsets.lines):
+            stripes[active, axis] = (
+                np.sqrt((offsets.values**2).sum(axis=0) / shape[axis]) * frame.units.scale
+            )
+        if len(dead.lines):
+            stuck[active] = np.maximum(
+                stuck[active], np.isfinite(dead.values).sum(axis=0) / shape[axis]
+            )
+    return replace(model, stripes=stripes, stuck_share=stuck)
+
+
+def _try_out(
+    excerpts: list[Tile], shared: Any, progress: Progress
+) -> tuple[AutoRecipe, NoiseModel]:
+    """Denoise an excerpt, to settle what no tile may decide for itself."""
+    (tile,), (learnt, method, shape, pixels) = excerpts, shared
+    opening = learnt.frame.open(tile.cube, tile.lines, progress)
+    model: _Subspace | Mending
+    if isinstance(learnt, LearntPictures):
+        model, noise = learnt.mending, learnt.mending.noise
+    else:
+        subspace = _subspace(opening, learnt)
+        final = subspace.model
+        model = _Subspace(
+            learnt.rounds[-1],
+            final.spectra,
+            learnt.noise.pixel_correlation,
+            pixels,
+            final.is_linear,
+        )
+        noise = replace(learnt.noise, subspace_size=final.rank)
+    recipe = AutoRecipe(learnt.frame, model, method.effort, method.fill)
+    output = tile.cube.xp.empty(tile.cube.shape, tile.cube.dtype)
+    denoiser = recipe.denoiser(opening, output)
+    estimate = denoiser.denoise(method.effort, False)
+    if isinstance(denoiser, SubspaceFilter):
+        assert isinstance(model, _Subspace)
+        counted = learnt.seen.pixels if tile.cube.sampling is not None else 0
+        basis = subspace.refined_basis(
+            denoiser.values, denoiser.present, estimate.coefficients, counted
+        )
+        recipe = replace(recipe, model=model._replace(refined=(basis, final.projector)))
+        estimate = estimate._replace(basis=basis)
+    usual = Writer(opening, estimate, output, False).write()
+    return replace(recipe, faint=denoiser.faint, usual=usual), _in_whole_scene(
+        opening, learnt.frame, noise, shape
+    )

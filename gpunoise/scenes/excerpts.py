@@ -1,0 +1,145 @@
+"""Small cubes that stand for a large scene: where evenly spaced runs of rows and columns cross.
+
+A line of an excerpt is part of one line of the scene, so stripes and dead lines stay what they are.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpunoise.backend.arrays import HostArray
+from gpunoise.inputs import Cube, Sampling
+from gpunoise.noise.levels import FEW_BANDS
+from gpunoise.scenes.source import Source, Tile
+from gpunoise.scenes.tiling import Window
+
+BLOCK_ELEMENTS = 6 << 20
+_PICTURE_PIXELS = 1 << 20
+_MOST_CELLS = 1 << 20
+
+Lines = tuple[HostArray, HostArray]
+
+
+class Wanted(NamedTuple):
+    run: int
+    """How many neighbouring lines are taken together."""
+    pixels: int
+    """How many should have data."""
+
+    @classmethod
+    def spectra(cls, bands: int) -> "Wanted":
+        """As many different places as possible, each with its nearest neighbours."""
+        return cls(3, 9 * max(min((1 << 21) // bands, 1 << 15), 24 * bands))
+
+    @classmethod
+    def blocks(cls, bands: int, run: int | None = None) -> "Wanted":
+        """Pieces large enough to be pictures."""
+        pixels = max(min(BLOCK_ELEMENTS // bands, _PICTURE_PIXELS), 32 * bands)
+        return cls(run or (64 if bands < FEW_BANDS else 32), pixels)
+
+
+@dataclass
+class Occupancy:
+    """How many values lie in each square `cell` of a scene."""
+
+    shape: tuple[int, int, int]
+    cell: int
+    counts: HostArray
+
+    @classmethod
+    def empty(cls, shape: tuple[int, int, int]) -> "Occupancy":
+        cell = math.ceil(math.sqrt(shape[0] * shape[1] / _MOST_CELLS))
+        return cls(shape, cell, np.zeros([-(-side // cell) for side in shape[:2]], np.float32))
+
+    @classmethod
+    def full(cls, shape: tuple[int, int, int]) -> "Occupancy":
+        return cls(shape, max(shape[:2]), np.ones((1, 1), np.float32))
+
+    def add(self, window: Window, counts: HostArray) -> None:
+        top, left = (part.start // self.cell for part in window)
+        self.counts[top : top + counts.shape[0], left : left + counts.shape[1]] += counts
+
+    @property
+    def occupied(self) -> Any:
+        # A few dead bands often run on through a no-data border.
+        return self.counts > 0.3 * self.counts.max()
+
+    @property
+    def share(self) -> float:
+        return float(self.occupied.mean())
+
+    def lines(self, wanted: Wanted, most_elements: int) -> Lines:
+        """The rows and columns of an excerpt, which lies where the data does."""
+        (rows, cols, bands), run, occupied = self.shape, wanted.run, self.occupied
+        pixels = max(most_elements // bands, run**2)
+        if rows * cols <= min(wanted.pixels, pixels):
+            return np.arange(rows), np.arange(cols)
+        down, across = (
+            self._runs(occupied.any(axis=1), 0, run),
+            self._runs(occupied.any(axis=0), 1, run),
+        )
+        density = occupied.sum() / occupied.any(axis=1).sum() / occupied.any(axis=0).sum()
+        crossings = min(wanted.pixels / density, pixels) / (min(run, rows) * min(run, cols))
+        count = int(np.clip(max(math.sqrt(crossings), crossings / len(across)), 1, len(down)))
+        chosen = self._spread(down, count, 0, run)
+        across = self._runs(occupied[np.unique(chosen // self.cell)].any(axis=0), 1, run)
+        return chosen, self._spread(across, int(np.clip(crossings / count, 1, len(across))), 1, run)
+
+    def _runs(self, cells: HostArray, axis: int, run: int) -> HostArray:
+        """The numbers of the runs that reach into these `cells`."""
+        return np.unique(np.flatnonzero(cells.repeat(self.cell)[: self.shape[axis]]) // run)
+
+    def _spread(self, runs: HostArray, count: int, axis: int, run: int) -> HostArray:
+        chosen = runs[((np.arange(count) + 0.5) * len(runs) / count).astype(np.int64)]
+        lines = (chosen[:, None] * run + np.arange(run)).ravel()
+        return lines[lines < self.shape[axis]]
+
+
+def cut_out(tile: Tile, lines: Lines) -> Tile | None:
+    """The part of an excerpt that lies in `tile`, on the host, with at most one mask."""
+    rows, cols = (
+        np.flatnonzero(np.isin(own, at)) for own, at in zip(tile.lines, lines, strict=True)
+    )
+    if not len(rows) or not len(cols):
+        return None
+    piece = tile.crossing(rows, cols)
+    cube = piece.cube
+    masks = (cube.xp.isnan(cube.read()),) if cube.masks or cube.fill is not None else ()
+    return replace(piece, cube=replace(cube, masks=masks, fill=None, source=None).on(np))
+
+
+class Excerpt:
+    """Gathers what `cut_out` gives."""
+
+    def __init__(self, lines: Lines, run: int) -> None:
+        self.lines, self._run = lines, run
+        self._arrays: list[HostArray] = []
+        """The values, and their mask once a piece has had one."""
+
+    def meets(self, window: Window) -> bool:
+        return all(
+            ((at >= part.start) & (at < part.stop)).any()
+            for at, part in zip(self.lines, window, strict=True)
+        )
+
+    def add(self, piece: Tile | None) -> None:
+        if piece is None:
+            return
+        top, left = (
+            at.searchsorted(own[0]) for at, own in zip(self.lines, piece.lines, strict=True)
+        )
+        rows, cols, bands = piece.cube.shape
+        for index, array in enumerate((piece.cube.values, *piece.cube.masks)):
+            if index == len(self._arrays):
+                self._arrays.append(
+                    np.zeros((*map(len, self.lines), bands), array.dtype.newbyteorder("="))
+                )
+            self._arrays[index][top : top + rows, left : left + cols] = array
+
+    def tile(self, source: Source, extremes: HostArray) -> Tile:
+        values, *masks = self._arrays
+        sampling = None if values.shape == source.shape else Sampling(self._run, extremes)
+        cube = Cube(values, tuple(masks), source.reading.nodata, None, 2, None, sampling)
+        return Tile(cube, self.lines)
