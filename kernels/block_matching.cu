@@ -1,8 +1,8 @@
 // For each reference patch, the `members` nearest of the 32 x 32 patches around it.
 //
-// Layout: planes is (channels + 1) pictures, `plane_size` apart, with rows of `cols` pixels and a
-// margin after the last. The final picture is each patch's handicap. A patch is the flat index of
-// its top left pixel. groups is (count, members), each group in raster order.
+// Layout: planes is (channels + 1) stacks, `plane_size` apart, of pictures of rows x cols pixels,
+// with a margin after the last. The final stack is each patch's handicap. A patch is the flat index
+// of its top left pixel. groups and their distances, `found`, are (count, members), in raster order.
 //
 // A warp owns a reference. A lane owns one column of the window and keeps its distances in
 // registers, so the warp reads consecutive addresses.
@@ -19,14 +19,14 @@ __device__ inline int warp_sum(int value) {
 
 __global__ void __launch_bounds__(128, 1)
 match_blocks(const float* __restrict__ planes, const int* __restrict__ references,
-             int* __restrict__ groups, long long plane_size, int count, int members, int channels,
-             int rows, int cols, int patch) {
+             int* __restrict__ groups, float* __restrict__ found, long long plane_size, int count,
+             int members, int channels, int rows, int cols, int patch) {
     const int lane = threadIdx.x % WINDOW;
     const int index = blockIdx.x * (blockDim.x / WINDOW) + threadIdx.x / WINDOW;
     if (index >= count) return;
     const int height = min(WINDOW, rows - patch + 1), width = min(WINDOW, cols - patch + 1);
     const int reference = references[index], row = reference / cols, col = reference % cols;
-    const int top = max(0, min(row - WINDOW / 2, rows - patch + 1 - height));
+    const int top = row - row % rows + max(0, min(row % rows - WINDOW / 2, rows - patch + 1 - height));
     const int left = max(0, min(col - WINDOW / 2, cols - patch + 1 - width));
     const int corner = top * cols + left + lane;
 
@@ -66,7 +66,7 @@ match_blocks(const float* __restrict__ planes, const int* __restrict__ reference
     }
 
     const unsigned earlier_lanes = (1u << lane) - 1;
-    int* group = groups + (long long)index * members;
+    long long next = (long long)index * members;
     int ties = members - below;
 #pragma unroll
     for (int down = 0; down < WINDOW; ++down) {
@@ -77,7 +77,11 @@ match_blocks(const float* __restrict__ planes, const int* __restrict__ reference
             ties -= __popc(tied);
         }
         const unsigned taken = __ballot_sync(ALL_LANES, chosen);
-        if (chosen) group[__popc(taken & earlier_lanes)] = corner + down * cols;
-        group += __popc(taken);
+        if (chosen) {
+            const long long place = next + __popc(taken & earlier_lanes);
+            groups[place] = corner + down * cols;
+            found[place] = keys[down] < 0 ? -1.0f : __int_as_float(keys[down]);
+        }
+        next += __popc(taken);
     }
 }

@@ -36,7 +36,8 @@ def plain_match(picture, handicap, patch, reference, members):
     )
     window = distances[top : top + WINDOW, left : left + WINDOW]
     down, across = np.unravel_index(np.argsort(window, None, stable=True)[:members], window.shape)
-    return np.sort((top + down) * picture.shape[1] + left + across)
+    patches = np.sort((top + down) * picture.shape[1] + left + across)
+    return patches, distances[np.divmod(patches, picture.shape[1])]
 
 
 @pytest.mark.usefixtures("_either_order")
@@ -52,9 +53,21 @@ def test_matching(xp, rng, shape, patch, members, levels):
     references = rng.permutation(reference_grid(*shape[:2], patch, 3))[:13]
     guide = make_guide(xp.asarray(picture), patch, xp.asarray(handicap))
     groups = match_blocks(guide, xp.asarray(references), min(members, guide.candidates))
-    for reference, group in zip(references, to_host(groups), strict=True):
-        expected = plain_match(picture, handicap, patch, reference, len(group))
+    for reference, *group in zip(references, *map(to_host, groups), strict=True):
+        expected = plain_match(picture, handicap, patch, reference, len(group[0]))
         np.testing.assert_array_equal(group, expected)
+
+
+@pytest.mark.parametrize("rows", [12, 50])
+def test_matches_stay_within_their_picture_of_a_stack(xp, rng, rows):
+    pictures = rng.integers(9, size=(3, rows, 45, 1)).astype(np.float32)
+    guide = make_guide(xp.asarray(np.concatenate(pictures)), 8, stacked=3)
+    references = reference_grid(rows, 45, 8, 8)[::4]
+    for index, picture in enumerate(pictures):
+        first = np.int32(index * rows * 45)
+        groups = to_host(match_blocks(guide, xp.asarray(first + references), 16).patches)
+        expected = [plain_match(picture, 0 * picture[:, :, 0], 8, at, 16)[0] for at in references]
+        np.testing.assert_array_equal(groups - first, expected)
 
 
 def plain_noise(noisy, pilot, noise, patch, strength, sharpening, group):
@@ -133,7 +146,8 @@ def test_aggregating_the_patches_themselves_gives_the_picture(xp, rng, shape, pa
     picture, taper = rng.random((*shape, 2), np.float32), np.kaiser(patch, 2)
     guide = make_guide(xp.asarray(picture), patch)
 
-    def add_patches(groups, sums):
+    def add_patches(some, sums):
+        groups = match_blocks(guide, some, members).patches
         counts = np.bincount(to_host(groups).ravel() - sums.first, minlength=len(sums.weights))
         sums.weights[:] += xp.asarray(counts.astype(np.float32))
         cover = sum(
@@ -144,5 +158,5 @@ def test_aggregating_the_patches_themselves_gives_the_picture(xp, rng, shape, pa
         sums.values[:] += xp.asarray((cover[:, None] * pixels).astype(np.float32))
 
     references, members = reference_grid(*shape, patch, 4, 1), min(8, guide.candidates)
-    mean = aggregate(guide, references, members, 2, taper, add_patches, lambda done, total: None)
+    (mean,) = aggregate(xp, picture.shape, references, taper, add_patches, lambda done, total: None)
     np.testing.assert_allclose(to_host(mean), picture, atol=1e-5)

@@ -369,3 +369,39 @@ def load_one(typing: Any, array: Any, index: Any) -> Any:
         return _broadcast(builder, builder.load(builder.gep(data, [values[1]])), lanes.count)
 
     return lanes(array, types.intp), emit
+
+
+def _half_address(context: Any, builder: Any, array: Any, value: Any, index: Any) -> Any:
+    half = ir.VectorType(context.get_value_type(array.dtype), Lanes(array.dtype).count // 2)
+    return builder.bitcast(_address(context, builder, array, (value, index)), half.as_pointer())
+
+
+def _lane_order(start: int, count: int) -> Any:
+    return ir.VectorType(_INT32, count)(list(range(start, start + count)))
+
+
+@intrinsic
+def load_halves(typing: Any, array: Any, first: Any, second: Any) -> Any:
+    """Half a vector from flat index `first`, then half from `second`."""
+    lanes = Lanes(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        places = [_half_address(context, builder, array, values[0], at) for at in values[1:]]
+        halves = [builder.load(place, align=1) for place in places]
+        return builder.shuffle_vector(*halves, _lane_order(0, lanes.count))
+
+    return lanes(array, types.intp, types.intp), emit
+
+
+@intrinsic
+def add_halves(typing: Any, array: Any, first: Any, second: Any, value: Any) -> Any:
+    """Add a vector to the places that `load_halves` reads, which may overlap."""
+    count = Lanes(array.dtype).count // 2
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for start, at in zip((0, count), values[1:3], strict=True):
+            place = _half_address(context, builder, array, values[0], at)
+            half = builder.shuffle_vector(values[3], values[3], _lane_order(start, count))
+            builder.store(builder.fadd(builder.load(place, align=1), half), place, align=1)
+
+    return types.void(array, types.intp, types.intp, Lanes(array.dtype)), emit

@@ -1,6 +1,7 @@
 """For each reference patch, the patches near it that look most like it.
 
-A patch is named by the flat index, row · cols + col, of its top left pixel.
+A patch is named by the flat index, row · cols + col, of its top left pixel. Several
+pictures of one size can be stacked, each below the last. Matches never cross between them.
 """
 
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ class Guide(NamedTuple):
     planes: Array
     """float32 (channels + 1, rows + margin, cols). The last plane is each patch's handicap."""
     rows: int
+    """Of one picture in the stack."""
     patch: int
 
     @property
@@ -34,8 +36,19 @@ class Guide(NamedTuple):
         return int(np.prod([min(WINDOW, side - self.patch + 1) for side in sides]))
 
 
-def make_guide(picture: Array, patch: int, handicap: Array | None = None) -> Guide:
-    """From a finite (rows, cols, channels) `picture`.
+class Groups(NamedTuple):
+    """Each is (references, members), in raster order."""
+
+    patches: Array
+    """int32"""
+    distances: Array
+    """float32: squared, with the handicap. The reference's own is −1."""
+
+
+def make_guide(
+    picture: Array, patch: int, handicap: Array | None = None, stacked: int = 1
+) -> Guide:
+    """From a finite (rows, cols, channels) `picture`, which holds `stacked` pictures.
 
     `handicap` has a value for each pixel, whose sum over a patch is added to its distances.
     """
@@ -45,7 +58,7 @@ def make_guide(picture: Array, patch: int, handicap: Array | None = None) -> Gui
     planes[:channels, :rows] = picture.transpose(2, 0, 1)
     if handicap is not None:
         planes[channels, : rows - patch + 1, : cols - patch + 1] = patch_sums(handicap, patch)
-    return Guide(planes, rows, patch)
+    return Guide(planes, rows // stacked, patch)
 
 
 def patch_sums(plane: Array, patch: int) -> Array:
@@ -55,15 +68,15 @@ def patch_sums(plane: Array, patch: int) -> Array:
     return sum(down[:, shift : shift + cols] for shift in range(1, patch)) + down[:, :cols]
 
 
-def match_blocks(guide: Guide, references: Array, members: int) -> Array:
-    """int32 (references, members): the nearest patches by squared distance, in raster order.
+def match_blocks(guide: Guide, references: Array, members: int) -> Groups:
+    """The nearest patches to each of the int32 `references`.
 
     A reference is always in its own group. Of equally distant patches the first are taken.
     """
     if not 1 <= members <= guide.candidates:
         raise ValueError(f"Cannot choose {members} of {guide.candidates} patches.")
     xp, (planes, height, cols) = namespace(references), guide.planes.shape
-    groups = xp.empty((len(references), members), np.int32)
+    groups = Groups(*(xp.empty((len(references), members), kind) for kind in ("i4", "f4")))
     if on_gpu(references):
         sizes = len(references), members, planes - 1, guide.rows, cols, guide.patch
         cuda.launch(
@@ -72,12 +85,12 @@ def match_blocks(guide: Guide, references: Array, members: int) -> Array:
             KERNEL_NAME,
             blocks=-(-len(references) // (THREADS // WINDOW)),
             threads=THREADS,
-            arguments=[guide.planes, references, groups, np.int64(height * cols)]
+            arguments=[guide.planes, references, *groups, np.int64(height * cols)]
             + [np.int32(size) for size in sizes],
         )
     else:
         distances = simd.aligned_zeros((WINDOW + 4) * WINDOW, np.float32)
-        _match(guide.planes, references, groups, distances, guide.rows, guide.patch)
+        _match(guide.planes, references, *groups, distances, guide.rows, guide.patch)
     return groups
 
 
@@ -125,7 +138,7 @@ def _count_below(distances: Any, length: int, limit: Any) -> int:
 
 @simd.kernel
 def _match(
-    planes: Any, references: Any, groups: Any, distances: Any, rows: int, patch: int
+    planes: Any, references: Any, groups: Any, found: Any, distances: Any, rows: int, patch: int
 ) -> None:
     cols, members = planes.shape[2], groups.shape[1]
     height, width = min(WINDOW, rows - patch + 1), min(WINDOW, cols - patch + 1)
@@ -133,7 +146,7 @@ def _match(
     for index in range(len(references)):
         reference = references[index]
         row, col = reference // cols, reference % cols
-        top = max(0, min(row - WINDOW // 2, rows - patch + 1 - height))
+        top = row - row % rows + max(0, min(row % rows - WINDOW // 2, rows - patch + 1 - height))
         left = max(0, min(col - WINDOW // 2, cols - patch + 1 - width))
         corner = top * cols + left
         for down in range(0, height, 4):
@@ -163,7 +176,8 @@ def _match(
                 tied &= tied - 1
                 ties -= 1
             while chosen:
-                lane = at % WINDOW + simd.lowest_bit(chosen)
-                groups[index, taken] = corner + at // WINDOW * cols + lane
+                lane = simd.lowest_bit(chosen)
+                groups[index, taken] = corner + at // WINDOW * cols + at % WINDOW + lane
+                found[index, taken] = distances[at + lane]
                 chosen &= chosen - 1
                 taken += 1

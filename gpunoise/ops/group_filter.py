@@ -16,6 +16,7 @@ from gpunoise.backend import cuda, simd
 from gpunoise.backend.arrays import Array, HostArray, namespace, on_gpu
 from gpunoise.backend.simd import load, load_first, load_one, splat, store, store_first
 from gpunoise.ops.aggregation import Sums
+from gpunoise.ops.tile_product import tile_product
 
 KERNEL_FILE = "group_filter.cu"
 THREADS = 256
@@ -106,33 +107,13 @@ def kernel_name(width: int) -> str:
     return f"filter_groups<{width // _LANES}>"
 
 
-@simd.inlined
-def _tile_product(left: Any, at: int, down: int, along: int, right: Any, column: int, inner: int,
-                  width: int) -> Any:  # fmt: skip
-    """Eight rows of one vector of left · right, where left[i, k] is at + i down + k along."""
-    r0 = r1 = r2 = r3 = r4 = r5 = r6 = r7 = splat(right, 0.0)
-    for _ in range(inner):
-        row = load(right, column)
-        r0 += load_one(left, at) * row
-        r1 += load_one(left, at + down) * row
-        r2 += load_one(left, at + 2 * down) * row
-        r3 += load_one(left, at + 3 * down) * row
-        r4 += load_one(left, at + 4 * down) * row
-        r5 += load_one(left, at + 5 * down) * row
-        r6 += load_one(left, at + 6 * down) * row
-        r7 += load_one(left, at + 7 * down) * row
-        at += along
-        column += width
-    return r0, r1, r2, r3, r4, r5, r6, r7
-
-
 @simd.kernel
 def _multiply(out: Any, left: Any, down: int, along: int, right: Any, rows: int, inner: int,
               width: int, gain: Any, kept: Any) -> None:  # fmt: skip
     """out = gain · left · right + kept · right"""
     for column in range(0, width, _LANES):
         for row in range(0, rows, _TILE):
-            tile = _tile_product(left, row * down, down, along, right, column, inner, width)
+            tile = tile_product(left, row * down, down, along, right, column, inner, width)
             for index in range(_TILE):
                 at = (row + index) * width + column
                 store(out, at, tile[index] * gain + load(right, at) * kept)
@@ -163,7 +144,7 @@ def _invert(matrix: Any, pivots: Any, length: int, width: int) -> None:
                 store(pivots, index * _TILE, load(matrix, at))
                 store_first(matrix, at, _TILE, splat(matrix, 0.0))
             for column in range(0, width, _LANES):
-                tile = _tile_product(pivots, 0, _TILE, 1, panel, column, _TILE, width)
+                tile = tile_product(pivots, 0, _TILE, 1, panel, column, _TILE, width)
                 for index in range(_TILE):
                     at = (row + index) * width + column
                     store(matrix, at, load(matrix, at) - tile[index])

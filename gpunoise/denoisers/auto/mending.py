@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, to_host
-from gpunoise.denoisers.auto.inpainting import inpaint, neighbour_sums
 from gpunoise.denoisers.auto.opening import FittedNoise, Opening
 from gpunoise.denoisers.auto.subspace import Moments
+from gpunoise.denoisers.inpainting import inpaint, neighbour_sums
 from gpunoise.noise import in_pictures
 from gpunoise.noise.bounds import Bounds
 from gpunoise.noise.elements import LEAST_SHARE, ElementNoise, flat_curve

@@ -12,10 +12,10 @@ from scipy.linalg import toeplitz
 
 from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.denoisers import Progress
-from gpunoise.denoisers.auto.inpainting import halved, neighbour_sums
+from gpunoise.denoisers.inpainting import halved, neighbour_sums
 from gpunoise.noise.samples import marchenko_pastur_edge
-from gpunoise.ops.aggregation import aggregate, reference_grid
-from gpunoise.ops.block_matching import make_guide
+from gpunoise.ops.aggregation import Sums, aggregate, reference_grid
+from gpunoise.ops.block_matching import make_guide, match_blocks
 from gpunoise.ops.group_filter import MAX_MEMBERS, GroupFilter, PatchNoise
 
 BATCH = 14
@@ -151,7 +151,10 @@ class NonLocalFilter:
             def report(done: int, total: int, before: int = index) -> None:
                 self.progress(stage, before * total + done, len(parts) * total)
 
-            found = aggregate(guide, references, members, own.shape[2], taper, add_groups, report)
+            def add(some: Array, sums: Sums, add_groups: GroupFilter = add_groups) -> None:
+                add_groups(match_blocks(guide, some, members).patches, sums)
+
+            (found,) = aggregate(xp, own.shape, references, taper, add, report)
             denoised[:, :, part] -= found
         return denoised
 

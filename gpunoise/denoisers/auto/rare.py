@@ -8,9 +8,9 @@ Residuals here are in noise deviations, and NaN where there is no measurement.
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, to_host
-from gpunoise.denoisers.auto.inpainting import neighbour_sums
 from gpunoise.denoisers.auto.opening import Opening
 from gpunoise.denoisers.auto.scene import Window
+from gpunoise.denoisers.inpainting import neighbour_sums
 from gpunoise.noise.elements import LEAST_SHARE, ElementNoise
 
 AROUND = np.delete(np.indices((3, 3)).reshape(2, 9).T - 1, 4, axis=0)

@@ -7,7 +7,6 @@ from scipy.linalg import sqrtm
 
 from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.denoisers.auto.destriping import remove_stripes
-from gpunoise.denoisers.auto.inpainting import inpaint
 from gpunoise.denoisers.auto.learning import Learner
 from gpunoise.denoisers.auto.nonlocal_filter import ChannelNoise, NonLocalFilter, batches
 from gpunoise.denoisers.auto.opening import FittedNoise, Opening
@@ -15,6 +14,7 @@ from gpunoise.denoisers.auto.pixels import Fit, PixelModel
 from gpunoise.denoisers.auto.scene import Window
 from gpunoise.denoisers.auto.subspace import Subspace
 from gpunoise.denoisers.auto.writing import Estimate
+from gpunoise.denoisers.inpainting import inpaint
 
 _MOST_VARIANCE = 30.0
 """Of a coefficient. A pixel that tells almost nothing must not blur the groups that it joins."""
