@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray
-from gpunoise.io.lazy import LazyArray, Window, strips
+from gpunoise.io.lazy import Window, strips
+from gpunoise.io.metadata import holds
 from gpunoise.io.scene import Scene, equals
 
 
@@ -16,22 +17,30 @@ def stored_as(scene: Scene, dtype: np.dtype[Any]) -> Scene:
     if dtype.kind in "iu" and (nodata is None or not holds(dtype, nodata)):
         marked = nodata is not None and dtype != scene.dtype and holds(scene.dtype, nodata)
         if marked or _has_gaps(scene.data):
-            nodata = np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
+            nodata = _spare_value(dtype)
     elif dtype.kind == "f" and nodata is not None:
         if not holds(dtype, nodata):
-            nodata = float(np.finfo(dtype).min)
+            nodata = _spare_value(dtype)
         elif dtype != scene.dtype and scene.dtype.kind == "f":
             # float32's 0.1 is not float64's.
             nodata = float(dtype.type(scene.dtype.type(nodata)))
     return replace(scene, dtype=dtype, metadata=replace(scene.metadata, nodata=nodata))
 
 
-def holds(dtype: np.dtype[Any], number: float) -> bool:
+def masked_as_nodata(scene: Scene, preferred: float) -> Scene:
+    """A scene in memory with a no-data value in place of its mask, which few formats have."""
+    if scene.mask is None or scene.dtype.kind == "b":
+        return scene
+    nodata = preferred if holds(scene.dtype, preferred) else _spare_value(scene.dtype)
+    data = np.where(scene.mask, scene.dtype.type(nodata), scene.data)
+    return replace(scene, data=data, mask=None, metadata=replace(scene.metadata, nodata=nodata))
+
+
+def _spare_value(dtype: np.dtype[Any]) -> float:
+    """The end of the type's range that data is least likely to reach."""
     if dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            return bool(np.isfinite(dtype.type(number)) == np.isfinite(float(number)))
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return bool(low <= number <= high and number == int(number))
+        return float(np.finfo(dtype).min)
+    return np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
 
 
 def _has_gaps(data: Any) -> bool:
@@ -136,13 +145,3 @@ class Encoder:
         if (outside := (result < low) | (result > high)).any():
             outside &= ~self.like.missing[window]
             result[outside] = np.clip(result[outside], low, high)
-
-
-class Encoded(LazyArray):
-    """A scene's own values, as they are to be stored."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        self.encoder, self.shape, self.dtype = encoder, encoder.like.shape, encoder.dtype
-
-    def read(self, window: Window) -> HostArray:
-        return self.encoder(window, np.asarray(self.encoder.like.data[window]))

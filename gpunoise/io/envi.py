@@ -30,7 +30,6 @@ _LAYOUT = (
     *("samples", "lines", "bands", "header offset", "file type", "data type", "interleave"),
     *("byte order", _NODATA, *_UNSUPPORTED),
 )
-_OF_EACH_BAND = (*names.NUMERIC, names.NAMES, names.UNITS, names.COLOURS)
 _NOT_OF_BANDS = (names.DEFAULT_BANDS, "description", "pixel size", "z plot range", "z plot titles")
 
 
@@ -123,7 +122,7 @@ def metadata_of(header: Header, path: Path, count: int, interleave: str | None) 
             continue
         entries = split_list(value)
         entries = entries[:-1] if len(entries) == count + 1 and not entries[-1] else entries
-        known = key in _OF_EACH_BAND and any(entries)
+        known = key in names.OF_EACH_BAND and any(entries)
         # Four or fewer entries may well be something else, such as a box.
         if len(entries) == count and (known or (count > 4 and key not in _NOT_OF_BANDS)):
             bands[key] = entries
@@ -151,19 +150,23 @@ class EnviWriter(Writer):
         super().__init__(path, scene)
         self.source: _Layout | None = scene.layout_of("ENVI")
         inputs = scene.origin.files if scene.origin else ()
+        self.interleave = scene.metadata.interleave or "bsq"
+        if path.suffix[1:].lower() in INTERLEAVES:
+            self.interleave = path.suffix[1:].lower()
         suffix = ".img"
-        if self.source:
-            own = "" if inputs[0].name == inputs[1].stem else inputs[0].suffix
-            suffix = own if own.lower() in ("", *envi_names.DATA_SUFFIXES) else suffix
-            suffix = inputs[0].suffix if inputs[0].suffix in envi_names.DATA_SUFFIXES else suffix
-        data, header = envi_names.names_to_write(path, suffix, inputs)
-        self.files = [*sidecars(data), Path(f"{data}.enp"), Path(f"{data}.sta"), data, header]
-        named = data.suffix[1:].lower()
-        self.interleave = named if named in INTERLEAVES and data.suffix != suffix else None
-        self.interleave = self.interleave or scene.metadata.interleave or "bsq"
-        same = self.source and scene.cut is None and scene.dtype == self.source.values.dtype
-        same = same and self.source and self.source.values.order == INTERLEAVES[self.interleave]
-        self.offset = self.source.values.offset if self.source and same else 0
+        if self.source and inputs[0].suffix.lower() in envi_names.DATA_SUFFIXES:
+            suffix = inputs[0].suffix
+        elif self.source and inputs[0].name == inputs[1].stem:
+            suffix = ""
+        *old, data, header = envi_names.names_to_write(path, suffix, inputs)
+        statistics = Path(f"{data}.enp"), Path(f"{data}.sta")
+        self.files = [*old, *sidecars(data), *statistics, data, header]
+        # A header inside the data file may describe the layout, so it stays only with that.
+        self.offset = 0
+        if self.source and scene.cut is None:
+            before = self.source.values
+            if (before.dtype, before.order) == (scene.dtype, INTERLEAVES[self.interleave]):
+                self.offset = before.offset
         self.big_endian = bool(self.source and self.source.header.fields.get("byte order") == "1")
         self.header = self._header()
 
@@ -172,7 +175,7 @@ class EnviWriter(Writer):
 
     def place_for_values(self, files: Sequence[Path]) -> RawArray:
         stored = self.scene.dtype.newbyteorder("<>"[self.big_endian])
-        order = INTERLEAVES[self.interleave or "bsq"]
+        order = INTERLEAVES[self.interleave]
         return RawArray(files[-2], self.scene.shape, stored, order, self.offset)
 
     def finish(self, files: Sequence[Path], scene: Scene) -> None:

@@ -28,24 +28,31 @@ def data_beside(header: Path, size: int | None = None) -> list[Path]:
     return exact or usual
 
 
-def names_to_write(path: Path, suffix: str, inputs: tuple[Path, ...]) -> tuple[Path, Path]:
-    """The data file and the header for an output named by either. `suffix` ends a new data file."""
+def names_to_write(path: Path, suffix: str, inputs: tuple[Path, ...]) -> list[Path]:
+    """The files of an output named by its header or its data: any old data, the data, the header.
+
+    `suffix` ends the name of the data if `path` does not give it.
+    """
     if is_header(path):
         bare = path.with_suffix("")
-        usual = bare if bare.suffix.lower() in DATA_SUFFIXES else Path(f"{bare}{suffix}")
-        data, header = next(iter(data_beside(path) if path.exists() else ()), usual), path
+        data, header = (
+            bare if bare.suffix.lower() in DATA_SUFFIXES else Path(f"{bare}{suffix}"),
+            path,
+        )
     else:
         data, header = path, header_beside(path) or path.with_suffix(".hdr")
-    if header.exists() and any(file.exists() and header.samefile(file) for file in inputs):
-        if path == header or (path.exists() and any(map(path.samefile, inputs))):
-            return data, header  # refused as the input itself
+    if header.exists() and any(map(header.samefile, filter(Path.exists, inputs))):
+        if path.exists() and any(map(path.samefile, filter(Path.exists, inputs))):
+            return [data, header]  # refused as the input itself
         raise ValueError(
             f"{path} would share {header} with the input, whose header is never replaced. "
             "Choose another name."
         )
-    others = [file for file in data_beside(header) if file != data] if path.parent.is_dir() else []
-    if others:
+    sharing = data_beside(header) if path.parent.is_dir() else []
+    others = [file for file in sharing if file != data]
+    replaced_as_a_pair = path == header and header.exists() and len(sharing) == 1
+    if others and not replaced_as_a_pair:
         raise ValueError(
             f"{data} would share {header} with {others[0]}. Choose another name, or remove that."
         )
-    return data, header
+    return [*others, data, header]

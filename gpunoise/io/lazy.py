@@ -63,6 +63,8 @@ class Selection(LazyArray):
         rows, cols = as_slice(self.rows[window[0]]), as_slice(self.cols[window[1]])
         bands = np.array(self.bands[window[2]])
         span = slice(int(bands.min()), int(bands.max()) + 1)
+        if np.array_equal(bands, np.arange(span.start, span.stop)):
+            return np.array(self.source[rows, cols, span], self.dtype, order="C")
         values = np.empty(window_shape(window), self.dtype)
         # In strips, so that a few bands far apart never hold all those between them.
         for strip in strips((*values.shape[:2], span.stop - span.start), self.dtype.itemsize):
@@ -83,10 +85,12 @@ def window_shape(window: tuple[slice, ...]) -> tuple[int, ...]:
     return tuple(len(as_range(part)) for part in window)
 
 
-def strips(shape: tuple[int, ...], itemsize: int, multiple: int = 1) -> Iterator[slice]:
+def strips(
+    shape: tuple[int, ...], itemsize: int, multiple: int = 1, largest: int = STRIP_BYTES
+) -> Iterator[slice]:
     """Slices of the first axis that cover `shape` in pieces of a comfortable size."""
     line = max(1, math.prod(shape[1:]) * itemsize)
-    step = multiple * max(1, STRIP_BYTES // (line * multiple))
+    step = multiple * max(1, largest // (line * multiple))
     return (slice(top, min(top + step, shape[0])) for top in range(0, shape[0], step))
 
 

@@ -16,8 +16,9 @@ GAINS, OFFSETS = "data gain values", "data offset values"
 UNITS, COLOURS = "band units", "color interpretation"
 WAVELENGTH_UNITS, DEFAULT_BANDS = "wavelength units", "default bands"
 NUMERIC = (WAVELENGTH, FWHM, GOOD, GAINS, OFFSETS)
+OF_EACH_BAND = (*NUMERIC, NAMES, UNITS, COLOURS)
 
-_NO_MEASUREMENT = re.compile(
+NO_MEASUREMENT = re.compile(
     r"(?<![a-z])(alpha|f?masks?|cloudmask|qa|qc|bqa|quality|flags?|scl)(?![a-z])", re.IGNORECASE
 )
 _NANOMETRES_IN = {"nm": 1, "nano": 1, "um": 1e3, "µm": 1e3, "μm": 1e3, "micro": 1e3}
@@ -52,8 +53,7 @@ class Metadata:
         unit = self.fields.get(WAVELENGTH_UNITS, "").lower()
         if unit in ("", "unknown"):
             return wavelengths * (1e3 if np.nanmax(wavelengths) < 30 else 1)
-        factors = [factor for name, factor in _NANOMETRES_IN.items() if unit.startswith(name)]
-        return wavelengths * factors[0] if factors else None
+        return wavelengths * factor if (factor := nanometres_in(unit)) else None
 
     def bad_bands(self, count: int) -> HostArray:
         good = self.numbers(GOOD)
@@ -71,7 +71,7 @@ class Metadata:
         # A lone band is what the user wants denoised, whatever its name says.
         for band, name in enumerate(self.bands.get(NAMES, ()) if count > 1 else ()):
             # ENVI names a processed band as "Mask (Band 1:scene.img)".
-            kept[band] |= bool(_NO_MEASUREMENT.search(name)) and "(" not in name
+            kept[band] |= bool(NO_MEASUREMENT.search(name)) and "(" not in name
         return kept
 
     def selected(self, top: int, left: int, bands: tuple[int, ...]) -> "Metadata":
@@ -100,6 +100,11 @@ class Metadata:
         others = {"no-data value": self.nodata, "map coordinates": self.place}
         named = [key for key in (*self.bands, *self.fields) if key != COLOURS]
         return [name for name, value in others.items() if value is not None] + named
+
+
+def nanometres_in(unit: str) -> float | None:
+    factors = (factor for name, factor in _NANOMETRES_IN.items() if unit.lower().startswith(name))
+    return next(factors, None)
 
 
 def as_number(text: str) -> float:
@@ -135,3 +140,12 @@ def join_list(entries: Iterable[str]) -> str:
 def as_unicode(text: str) -> str:
     """`text` for a format that takes only valid UTF-8, which an old header need not be."""
     return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def holds(dtype: np.dtype[Any], number: float) -> bool:
+    """Whether `dtype` has a value for `number`."""
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return bool(np.isfinite(dtype.type(number)) == np.isfinite(float(number)))
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return bool(low <= number <= high and number == int(number))

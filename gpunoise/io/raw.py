@@ -31,6 +31,8 @@ class RawArray(LazyArray):
     ) -> None:
         self.path, self.shape, self.stored = path.absolute(), shape, stored
         self.order, self.offset, self.dtype = order, offset, stored.newbyteorder("=")
+        self.contiguous = True
+        """Whether windows are put in C order, which a reader that turns them back can do without."""
 
     def allocate(self) -> "RawArray":
         """Make the file, with its full length."""
@@ -45,7 +47,8 @@ class RawArray(LazyArray):
                 self._fill(stream, position, run)
                 if run is not part:
                     part[...] = run[within]
-        return reordered(block.transpose(np.argsort(self.order)), (0, 1, 2), self.dtype)
+        values = block.transpose(np.argsort(self.order))
+        return reordered(values, (0, 1, 2), self.dtype) if self.contiguous else values
 
     def write(self, window: Window, values: HostArray) -> None:
         block = reordered(values, self.order, self.stored)

@@ -20,6 +20,7 @@ class Origin:
     format: str
     files: tuple[Path, ...]
     shape: tuple[int, int, int]
+    dtype: np.dtype[Any]
     metadata: Metadata
     """As it was read."""
     layout: Any = None
@@ -159,9 +160,10 @@ def scene_of_file(
         kind = "complex. Save its magnitude" if data.dtype.kind == "c" else "not real numbers. Save"
         raise ValueError(f"The data in {origin['files'][0]} is {kind} as integers or floats.")
     origin["files"] = tuple(path.absolute() for path in origin["files"])
-    source = Origin(shape=data.shape, metadata=metadata, **origin)
+    dtype = data.dtype.newbyteorder("=")
+    source = Origin(shape=data.shape, dtype=dtype, metadata=metadata, **origin)
     axes = axes or Axes((0, 1, 2) if data.shape[2] > 1 else (0, 1))
-    return Scene(data, data.dtype.newbyteorder("="), metadata, mask, axes, source)
+    return Scene(data, dtype, metadata, mask, axes, source)
 
 
 def equals(values: HostArray, number: float) -> HostArray:

@@ -1,19 +1,21 @@
 """GeoTIFF, and any other TIFF whose bands are the samples of one page."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpunoise.io import tiff_tags
-from gpunoise.io.encoding import holds
+from gpunoise.io.axes import INTERLEAVES
 from gpunoise.io.gdal import gdal
 from gpunoise.io.lazy import STRIP_BYTES, reordered, strips
-from gpunoise.io.metadata import Metadata
+from gpunoise.io.metadata import Metadata, holds
 from gpunoise.io.places import Place
-from gpunoise.io.rasters import RasterArray, damaged
+from gpunoise.io.rasters import RasterArray
+from gpunoise.io.libraries import reading
 from gpunoise.io.scene import Scene, scene_of_file
 from gpunoise.io.writer import Writer, sidecars
 
@@ -28,17 +30,27 @@ class _Layout:
 
 def read(path: Path, variable: str | None, channel_axis: int | None) -> Scene:
     with gdal() as rasterio:
-        try:
-            with rasterio.open(path.absolute(), driver="GTiff") as dataset:
+        with reading(path):
+            dataset = rasterio.open(path.absolute(), driver="GTiff")
+        with dataset:
+            if dataset.colorinterp[0].name == "palette":
+                raise ValueError(f"{path} holds palette indices. Convert it to RGB.")
+            _check_complete(path, dataset)
+            # ImageJ writes only the first page's header for a large stack.
+            imagej = re.search(
+                r"^images=", dataset.tags().get("TIFFTAG_IMAGEDESCRIPTION", ""), re.M
+            )
+            pages = dataset.tags(ns="SUBDATASETS") or (imagej and dataset.count == 1)
+            if not pages:
                 return _scene(path, dataset)
-        except rasterio.errors.RasterioError as error:
-            raise damaged(path, error) from None
+            place = Place.of_dataset(dataset)
+    from gpunoise.io import tiff_stack
+
+    scene = tiff_stack.read(path, channel_axis)
+    return replace(scene, metadata=replace(scene.metadata, place=place))
 
 
 def _scene(path: Path, dataset: Any) -> Scene:
-    if dataset.colorinterp[0].name == "palette":
-        raise ValueError(f"{path} holds palette indices, not measurements. Convert it to RGB.")
-    _check_complete(path, dataset)
     tags = tiff_tags.Tags.of_dataset(dataset)
     shape = dataset.height, dataset.width, dataset.count
     interleave = "bip" if dataset.profile.get("interleave") == "pixel" else "bsq"
@@ -88,7 +100,10 @@ class TiffWriter(Writer):
         super().__init__(path, scene)
         with gdal():
             self.files = [*sidecars(path), path]
-        self.source: _Layout | None = scene.layout_of("TIFF")
+        layout = scene.layout_of("TIFF")
+        self.source = layout if isinstance(layout, _Layout) else None
+        self.stack = layout if self.source is None and scene.metadata.place is None else None
+        self.gathering_order = scene.axes.order if self.stack else INTERLEAVES["bsq"]
         self.options = dict(self.source.options) if self.source else {}
         if self.options.get("predictor") == 3 and scene.dtype.kind != "f":
             self.options["predictor"] = 2
@@ -97,6 +112,10 @@ class TiffWriter(Writer):
             raise ValueError(f"A TIFF cannot hold {scene.shape[2]} bands. Choose another format.")
 
     def finish(self, files: Sequence[Path], scene: Scene) -> None:
+        if self.stack:
+            from gpunoise.io import tiff_stack
+
+            return tiff_stack.save(files[-1], scene, self.stack)
         metadata, (rows, cols, bands) = scene.metadata, scene.shape
         tags = tiff_tags.Tags.of_metadata(metadata, bands)
         if self.source and scene.origin:

@@ -10,6 +10,7 @@ from gpunoise.io.scene import Scene
 
 INTEGERS = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
 NUMBERS = (*INTEGERS, "float32", "float64")
+ALL_TYPES = ("bool", *NUMBERS, "float16")
 
 
 class Writer:
@@ -18,6 +19,8 @@ class Writer:
     dtypes: ClassVar[Sequence[str]] = NUMBERS
     """The types that the format has, narrowest first."""
     compresses = False
+    gathering_order: tuple[int, ...] = (0, 1, 2)
+    """The order of the axes in which `finish` reads values fastest, if they have no place."""
 
     def __init__(self, path: Path, scene: Scene) -> None:
         self.path, self.scene = path, scene

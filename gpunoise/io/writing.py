@@ -12,13 +12,16 @@ from typing import Any
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray, as_array, to_host
-from gpunoise.io.encoding import Encoded, Encoder, stored_as
+from gpunoise.io.encoding import Encoder, masked_as_nodata, stored_as
 from gpunoise.io.formats import format_to_write
 from gpunoise.io.lazy import split_key, strips, window_shape
 from gpunoise.io.raw import RawArray
 from gpunoise.io.scene import Scene
 from gpunoise.io.writer import Writer
 from gpunoise.outputs import check_output, explaining_failure, require_space, staging
+
+_COPY_BYTES = 128 << 20
+"""A source in chunks of whole bands is decoded again for every strip, so strips are large."""
 
 
 class Target:
@@ -78,13 +81,20 @@ def create(
 
     It appears when the block is left without an error. Arguments are as for `write`.
     """
-    with _opened(path, like, dtype, overwrite) as (writer, encoder, files):
-        scene = writer.scene
+    writer = plan(path, like, dtype, overwrite)
+    scene, name = writer.scene, writer.path.name
+    encoder = Encoder(like, scene)
+    if lost := writer.lost():
+        more = f" and {len(lost) - 8} more" * (len(lost) > 8)
+        warnings.warn(f"{name} cannot hold: {', '.join(lost[:8])}{more}.", stacklevel=3)
+    with staging(writer.files, overwrite) as files:
         values = writer.place_for_values(files)
         copies = 1 if values is not None or writer.compresses else 2
         if values is None:
-            # Libraries want whole blocks in order, so the windows are gathered first.
-            values = RawArray(files[0].with_suffix(".values"), scene.shape, scene.dtype)
+            # Libraries want whole blocks in their own order, so the windows are gathered first.
+            gathered = files[0].with_suffix(".values")
+            values = RawArray(gathered, scene.shape, scene.dtype, writer.gathering_order)
+            values.contiguous = False
         require_space(writer.path, copies * values.nbytes)
         with explaining_failure(writer.path):
             target = Target(writer.path, values.allocate(), encoder)
@@ -92,6 +102,13 @@ def create(
         target.check_complete()
         with explaining_failure(writer.path):
             writer.finish(files, replace(scene, data=values))
+    share = encoder.limited / values.size
+    if share > 1e-3 and not np.can_cast(like.dtype, scene.dtype):
+        warnings.warn(
+            f"{share:.1%} of the values in {name} lay outside the range of {scene.dtype} and "
+            "were cut to it. Choose a wider type with dtype=.",
+            stacklevel=3,
+        )
 
 
 def write(
@@ -105,35 +122,11 @@ def write(
         overwrite: Whether an existing file is replaced. The scene's own file never is.
     """
     like = scene if isinstance(scene, Scene) else Scene.of_array(scene)
-    with _opened(path, like, dtype, overwrite) as (writer, encoder, files):
-        encoded = Encoded(encoder)
-        require_space(writer.path, 0 if writer.compresses else encoded.nbytes)
-        with explaining_failure(writer.path):
-            if (values := writer.place_for_values(files)) is not None:
-                values.allocate()
-                for strip in strips(encoded.shape, like.data.dtype.itemsize):
-                    values.write(split_key(strip, encoded.shape)[0], encoded[strip])
-            writer.finish(files, replace(writer.scene, data=encoded))
-
-
-@contextlib.contextmanager
-def _opened(
-    path: str | os.PathLike[str], like: Scene, dtype: Any, overwrite: bool
-) -> Iterator[tuple[Writer, Encoder, list[Path]]]:
-    writer = plan(path, like, dtype, overwrite)
-    encoder, name = Encoder(like, writer.scene), writer.path.name
-    if lost := writer.lost():
-        more = f" and {len(lost) - 8} more" * (len(lost) > 8)
-        warnings.warn(f"{name} cannot hold: {', '.join(lost[:8])}{more}.", stacklevel=4)
-    with staging(writer.files, overwrite) as files:
-        yield writer, encoder, files
-    share = encoder.limited / np.prod(like.shape, dtype=float)
-    if share > 1e-3 and not np.can_cast(like.dtype, encoder.dtype):
-        warnings.warn(
-            f"{share:.1%} of the values in {name} lay outside the range of {encoder.dtype} and "
-            "were cut to it. Choose a wider dtype.",
-            stacklevel=4,
-        )
+    if isinstance(scene, np.ma.MaskedArray):
+        like = masked_as_nodata(like, scene.fill_value.item())
+    with create(path, like, dtype, overwrite) as target:
+        for strip in strips(like.shape, like.data.dtype.itemsize, largest=_COPY_BYTES):
+            target[strip] = np.asarray(like.data[strip])
 
 
 def _dtype(writer: type[Writer], format: str, like: Scene, asked: Any) -> np.dtype[Any]:
