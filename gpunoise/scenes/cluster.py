@@ -137,7 +137,8 @@ def tile_task(
         tile = reading.tile(cut, unwrapped(pieces))
         result: Any = work_on_tile(function, tile, shared, device, silently)
     # A view would keep its halo alive, unknown to Dask.
-    return result.copy() if isinstance(result, np.ndarray) and result.base is not None else result
+    is_view = isinstance(result, np.ndarray) and result.base is not None
+    return result.copy() if is_view else result
 
 
 def _excerpt_task(function: ExcerptFunction[Result], device: str | None, held: Opaque) -> Result:

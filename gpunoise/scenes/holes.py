@@ -10,7 +10,7 @@ from scipy.ndimage import distance_transform_edt
 from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.denoisers import Progress
-from gpunoise.denoisers.auto.inpainting import inpaint
+from gpunoise.denoisers.inpainting import inpaint
 from gpunoise.noise.survey import BandSurvey, Survey
 from gpunoise.scenes.overview import Overview
 from gpunoise.scenes.runner import Runner

@@ -87,7 +87,8 @@ def level_excerpts(source: Source) -> list[Wanted]:
 
 
 def excerpt_levels(excerpts: list[Tile], shared: Any, progress: Progress) -> HostArray:
-    return estimate.levels_of(excerpts[-1].cube, *shared, spectra=excerpts[0].cube)
+    method, wavelet, components = shared
+    return estimate.levels_of(excerpts[-1].cube, method, wavelet, components, excerpts[0].cube)
 
 
 def _large_report(
