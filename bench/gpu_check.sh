@@ -27,7 +27,7 @@ step() {
 
 cuda_tests=("$python" -m pytest -q -m cuda -p no:cacheprovider --tb=short)
 kernel_tests=(tests/test_{estimator_ops,group_ops,inlier_weights,responsibilities}.py
-    tests/test_{row_posteriors,wavelets}.py -k "not every_")
+    tests/test_{classical_ops,row_posteriors,wavelets}.py -k "not every_")
 # The checks run side by side. CuPy's pool would hide an overrun inside one of its allocations.
 for tool in memcheck racecheck; do
     step "$tool" 240 compute-sanitizer --tool "$tool" --error-exitcode 1 \
@@ -35,7 +35,7 @@ for tool in memcheck racecheck; do
 done
 GPUNOISE_THREADS=2 OPENBLAS_NUM_THREADS=1 step tests 240 "${cuda_tests[@]}" -n logical --maxprocesses 10
 wait
-step benchmarks 330 "$python" -m bench auto_speed estimator_speed tucker_speed primitives \
-    wavelet_speed --device cuda --json "$results/figures.json" ${data:+"$data"}
+step benchmarks 330 "$python" -m bench classical_speed auto_speed estimator_speed tucker_speed \
+    primitives wavelet_speed --device cuda --json "$results/figures.json" ${data:+"$data"}
 cat "$results/steps.txt"
 ! grep -qv ' 0$' "$results/steps.txt"

@@ -8,6 +8,7 @@ from gpunoise.errors import ConvergenceWarning, DeviceError
 if TYPE_CHECKING:
     from gpunoise import metrics, simulate, wavelets
     from gpunoise.api import bgmm_tucker, denoise, fit_noise, nmog_tucker
+    from gpunoise.denoisers.classical.epll.prior import PatchPrior
     from gpunoise.denoisers.tucker.result import NoiseMixture, TuckerFit
     from gpunoise.estimate import (
         NoiseReport,
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     )
     from gpunoise.noise.diagonal_detail import WaveletMixture
     from gpunoise.noise.model import NoiseModel
+    from gpunoise.priors import fit_patch_prior
 
 __version__ = "0.2.0"
 __all__ = [
@@ -26,6 +28,7 @@ __all__ = [
     "NoiseMixture",
     "NoiseModel",
     "NoiseReport",
+    "PatchPrior",
     "TuckerFit",
     "WaveletMixture",
     "bgmm_tucker",
@@ -33,6 +36,7 @@ __all__ = [
     "denoise",
     "estimate_sigma",
     "fit_noise",
+    "fit_patch_prior",
     "fit_wavelet_mixture",
     "metrics",
     "nmog_tucker",
@@ -50,6 +54,8 @@ _HOMES = {
     "denoise": "api",
     "fit_noise": "api",
     "nmog_tucker": "api",
+    "PatchPrior": "denoisers.classical.epll.prior",
+    "fit_patch_prior": "priors",
     "NoiseModel": "noise.model",
     "NoiseReport": "estimate",
     "blind_psnr": "estimate",

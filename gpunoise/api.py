@@ -2,20 +2,30 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from gpunoise.backend.arrays import as_array, to_host, working_on
 from gpunoise.backend.memory import require_memory
 from gpunoise.denoisers import Progress
-from gpunoise.denoisers.auto.run import EFFORTS, denoise_cube, fit_noise_model
+from gpunoise.denoisers.auto.run import EFFORTS, denoise_cube, fill_the_rest, fit_noise_model
+from gpunoise.denoisers.classical import bm3d
+from gpunoise.denoisers.classical.bandwise import PictureMethod, denoise_bands
+from gpunoise.denoisers.classical.epll import splitting
+from gpunoise.denoisers.classical.epll.prior import KINDS, PatchPrior, shipped_prior
 from gpunoise.denoisers.tucker.fit import fit_tucker
 from gpunoise.denoisers.tucker.result import TuckerFit
 from gpunoise.denoisers.tucker.settings import Settings
 from gpunoise.errors import ConvergenceWarning
+from gpunoise.estimate import best_levels
 from gpunoise.inputs import Cube, as_cube
+from gpunoise.noise.fill import without_fill
 from gpunoise.noise.levels import MAX_BANDS
 from gpunoise.noise.model import NoiseModel
+from gpunoise.noise.survey import survey
 
 
 def bgmm_tucker(
@@ -143,6 +153,49 @@ def _auto(
         return checked.restore(denoised, masked=not fill)
 
 
+def _band_by_band(
+    method: PictureMethod,
+    cube: Any,
+    *,
+    noise: NoiseModel | None = None,
+    sigma: Any = None,
+    fill: bool = False,
+    channel_axis: int | None = None,
+    missing: Any = None,
+    nodata: float | None = None,
+    device: str | None = None,
+    progress: Progress | None = None,
+) -> Any:
+    checked, progress = as_cube(cube, channel_axis, missing, nodata), progress or _silently
+    given = _given_noise(noise, sigma, checked.shape[2])
+    with _on_device(checked, device) as moved:
+        progress("Reading", 0, 1)
+        found = survey(without_fill(moved))
+        levels = np.zeros(checked.shape[2]) if given is None else given.sigma
+        if not levels[found.active].all():
+            progress("Measuring the noise", 0, 1)
+            levels = np.where(levels > 0, levels, best_levels(found.cube))
+        denoised = denoise_bands(found, levels, method, fill, progress)
+        if fill:
+            fill_the_rest(found.cube, found.active, denoised)
+        return checked.restore(denoised, masked=not fill)
+
+
+def _epll(kind: str, cube: Any, *, prior: PatchPrior | None = None, **options: Any) -> Any:
+    prior = shipped_prior(kind) if prior is None else prior
+    if not isinstance(prior, PatchPrior):
+        raise TypeError(
+            f"prior= takes a PatchPrior, not a {type(prior).__name__}. Get one from "
+            "fit_patch_prior or PatchPrior.load."
+        )
+    if prior.kind != kind:
+        raise ValueError(
+            f"The prior is a {prior.kind.upper()}, and the method is epll-{kind}. Choose the "
+            f"method epll-{prior.kind}, or fit a prior of the kind {kind!r}."
+        )
+    return _band_by_band(PictureMethod(partial(splitting.denoise, prior=prior)), cube, **options)
+
+
 def _given_noise(noise: Any, sigma: Any, bands: int) -> NoiseModel | None:
     if noise is not None and sigma is not None:
         raise TypeError("Give either noise= or sigma=, not both.")
@@ -183,7 +236,30 @@ METHODS: dict[str, Callable[..., Any]] = {
     "auto": _auto,
     "bgmm-tucker": lambda cube, **settings: bgmm_tucker(cube, **settings).denoised,
     "nmog-tucker": lambda cube, **settings: nmog_tucker(cube, **settings).denoised,
+    "bm3d": partial(_band_by_band, PictureMethod(bm3d.denoise_grey, bm3d.denoise_colour)),
+    **{f"epll-{kind}": partial(_epll, kind) for kind in KINDS},
 }
+BANDWISE = ("bm3d", *(f"epll-{kind}" for kind in KINDS))
+"""The methods that see one band at a time."""
+_WHO_TAKES = {
+    "effort": ("auto",),
+    **dict.fromkeys(("fill", "noise", "sigma"), ("auto", *BANDWISE)),
+    "prior": BANDWISE[1:],
+}
+_COMMON_OPTIONS = ("channel_axis", "missing", "nodata", "device", "progress")
+
+
+def check_options(method: str, options: Iterable[str]) -> None:
+    """Refuse an unknown method, and the settings that belong to other methods."""
+    if method not in METHODS:
+        raise ValueError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
+    for name in sorted(options):
+        if name in _WHO_TAKES and method not in _WHO_TAKES[name]:
+            takers = ", ".join(map(repr, _WHO_TAKES[name]))
+            raise TypeError(f"Cannot set {name} for {method}: that is only for {takers}.")
+        if method in BANDWISE and name not in (*_WHO_TAKES, *_COMMON_OPTIONS):
+            own = ", ".join(each for each, takers in _WHO_TAKES.items() if method in takers)
+            raise TypeError(f"The method {method!r} has no setting {name}. Its own are {own}.")
 
 
 def denoise(cube: Any, method: str = "auto", **options: Any) -> Any:
@@ -194,18 +270,14 @@ def denoise(cube: Any, method: str = "auto", **options: Any) -> Any:
 
     Args:
         cube: (rows, cols, bands) or (rows, cols): a NumPy or CuPy array, or a torch tensor.
-        method: "auto", "bgmm-tucker" or "nmog-tucker".
+        method: "auto", "bgmm-tucker", "nmog-tucker", "bm3d", "epll-gmm", "epll-lmm" or "epll-ggmm".
         options: channel_axis, missing, nodata, device and progress, as for `bgmm_tucker`, and
-            the method's own settings. Those of "auto" follow.
-        effort: "low", "normal" or "high", which trades time for quality.
+            the method's own settings. All but the Tucker methods take fill, sigma and noise.
+        effort: For "auto": "low", "normal" or "high", which trades time for quality.
         fill: Whether missing values are inpainted, instead of coming back as they went in.
         sigma: The noise's standard deviation, if it is known: one, or one for each band.
         noise: A `NoiseModel` from `fit_noise` on another scene of the same sensor.
+        prior: For EPLL: a `PatchPrior` from `fit_patch_prior`, in place of that of photographs.
     """
-    if method not in METHODS:
-        raise ValueError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
-    if method != "auto" and (own := sorted({"effort", "fill", "noise", "sigma"} & set(options))):
-        raise TypeError(
-            f"Cannot set {', '.join(own)} for {method}: only the method 'auto' has that."
-        )
+    check_options(method, options)
     return METHODS[method](cube, **options)

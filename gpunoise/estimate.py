@@ -151,7 +151,9 @@ def _levels(cube: Cube, method: str, wavelet: Any, components: int | None) -> Ho
         raise ValueError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
     _check_components(components)
     if method == "auto":
-        levels = _best_levels(cube)
+        if not _has_many_bands(cube):
+            _check_size(cube)
+        levels = best_levels(cube)
     else:
         _check_size(cube)
         filters = diagonal_detail.orthogonal_wavelet(wavelet)
@@ -175,11 +177,14 @@ def _levels(cube: Cube, method: str, wavelet: Any, components: int | None) -> Ho
     return levels
 
 
-def _best_levels(cube: Cube) -> HostArray:
-    """From the other bands where there are enough, and from a band's own picture otherwise."""
+def _has_many_bands(cube: Cube) -> bool:
     rows, cols, bands = cube.shape
-    if not FEW_BANDS <= bands <= MAX_BANDS or rows * cols < across_bands.LEAST_PIXELS:
-        _check_size(cube)
+    return FEW_BANDS <= bands <= MAX_BANDS and rows * cols >= across_bands.LEAST_PIXELS
+
+
+def best_levels(cube: Cube) -> HostArray:
+    """From the other bands where there are enough, else from a band's own picture, else NaN."""
+    if not _has_many_bands(cube):
         return measure_planes(cube, gated_dct_levels)
     with serial_blas():
         found = survey(cube, across_bands.SAMPLE_ELEMENTS)

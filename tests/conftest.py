@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import gpunoise as gn
 from gpunoise.backend import cuda
+from gpunoise.cli.app import main
 
 settings.register_profile(
     "seeded",
@@ -61,3 +62,27 @@ def rng():
 def denoise(request):
     """`gn.denoise` with each kind of method in turn."""
     return partial(gn.denoise, method=request.param)
+
+
+@pytest.fixture(params=[False, True], ids=["forward", "reversed"])
+def _either_order(request, monkeypatch, xp):
+    """The emulator runs its threads first to last, then last to first."""
+    from tests.emulator import kernels
+
+    if request.param and not hasattr(xp, "_source"):
+        pytest.skip("only the emulator has an order")
+    monkeypatch.setattr(kernels, "reversed_order", request.param)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Run a command line in an empty folder. Returns its exit status or message, and its output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["gpunoise", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, capsys.readouterr().out
+
+    return run

@@ -190,7 +190,7 @@ def test_more_effort_is_cleaner(rng):
         ({"sigma": "high"}, ValueError, "sigma must be"),
         ({"noise": "sensor.json"}, TypeError, "NoiseModel.load"),
         ({"ranks": (3, 3, 3)}, TypeError, "method='bgmm-tucker'"),
-        ({"method": "nmog-tucker", "fill": True}, TypeError, "only the method 'auto'"),
+        ({"method": "nmog-tucker", "fill": True}, TypeError, "only for 'auto', 'bm3d'"),
     ],
 )
 def test_bad_options(clean, options, error, message):

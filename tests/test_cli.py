@@ -1,7 +1,6 @@
 import errno
 import json
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -9,22 +8,7 @@ from matplotlib.image import imread
 from PIL import Image
 
 import gpunoise as gn
-from gpunoise.cli.app import main
 from tests.scenes import noisy_landscape
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    """Run a command line in an empty folder. Returns its exit status or message, and its output."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["gpunoise", *line.split()])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, capsys.readouterr().out
-
-    return run
 
 
 @pytest.fixture

@@ -9,14 +9,6 @@ from gpunoise.backend.arrays import to_host
 from gpunoise.ops.aggregation import Sums, aggregate, reference_grid
 from gpunoise.ops.block_matching import WINDOW, make_guide, match_blocks
 from gpunoise.ops.group_filter import JITTER, GroupFilter, PatchNoise
-from tests.emulator import kernels
-
-
-@pytest.fixture(params=[False, True], ids=["forward", "reversed"])
-def _either_order(request, monkeypatch, xp):
-    if request.param and not hasattr(xp, "_source"):
-        pytest.skip("only the emulator has an order")
-    monkeypatch.setattr(kernels, "reversed_order", request.param)
 
 
 def patches_of(picture, patch):

@@ -10,9 +10,11 @@ from gpunoise.backend import cuda
 from gpunoise.ops import (
     block_energies,
     block_matching,
+    collaborative_filter,
     group_filter,
     inlier_weights,
     log_histogram,
+    patch_mixture,
     responsibilities,
     row_posteriors,
     screen,
@@ -33,6 +35,8 @@ INSTANCES = {
     }
     | {inlier_weights.kernel_name(dtype, kind) for dtype in DTYPES for kind in KINDS},
     block_matching.KERNEL_FILE: {block_matching.KERNEL_NAME},
+    collaborative_filter.KERNEL_FILE: set(map(collaborative_filter.kernel_name, (False, True))),
+    patch_mixture.KERNEL_FILE: {"choose_components", "add_estimates"},
     group_filter.KERNEL_FILE: {
         group_filter.kernel_name(width) for width in range(16, group_filter.MAX_LENGTH + 1, 16)
     },

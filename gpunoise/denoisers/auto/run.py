@@ -44,10 +44,16 @@ def denoise_cube(
         else:
             output = cube.values.astype(cube.dtype, order="C")
         if fill:
-            denoised = found.active if can_be_judged(found) else np.arange(0)
-            fill_idle_bands(found.cube, denoised, _idle_means(found.cube, denoised), output)
-            put_fill_back(found.cube, output)
+            fill_the_rest(
+                found.cube, found.active if can_be_judged(found) else np.arange(0), output
+            )
     return output
+
+
+def fill_the_rest(cube: Cube, denoised: HostArray, output: Array) -> None:
+    """Finish an `output` whose `denoised` bands have been inpainted."""
+    fill_idle_bands(cube, denoised, _idle_means(cube, denoised), output)
+    put_fill_back(cube, output)
 
 
 def _survey(cube: Cube, progress: Progress) -> Survey:

@@ -1,0 +1,53 @@
+"""The function that users call to fit a prior for EPLL."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpunoise.backend.arrays import to_host
+from gpunoise.denoisers import Progress
+from gpunoise.denoisers.classical.epll.prior import KINDS, PatchPrior
+from gpunoise.denoisers.classical.epll.training import fit_prior
+from gpunoise.inputs import as_cube
+from gpunoise.noise.fill import without_fill
+
+MAX_COMPONENTS = 1000
+
+
+def fit_patch_prior(
+    images: Any,
+    kind: str = "gmm",
+    *,
+    components: int = 200,
+    seed: int = 0,
+    channel_axis: int | None = None,
+    nodata: float | None = None,
+    progress: Progress | None = None,
+) -> PatchPrior:
+    """Learn from clean images what their 8×8 patches look like, for `denoise(..., prior=)`.
+
+    The fit runs on the CPU, to which arrays on a GPU are copied. Units do not matter.
+
+    Args:
+        images: A picture or a cube, or any iterable of them. Each band counts as a picture, and
+            patches with a missing value are left out.
+        kind: "gmm", "lmm" or "ggmm", for the method "epll-" and that name.
+        components: The size of the mixture. Few or small images get fewer.
+        seed: Fixes the patches that are drawn.
+        channel_axis: The axis of the bands in each cube, if it is not the last.
+        nodata, progress: As for `denoise`.
+    """
+    if kind not in KINDS:
+        raise ValueError(f"Unknown kind {kind!r}. Choose one of: {', '.join(KINDS)}.")
+    if not (isinstance(components, Integral) and 1 <= int(components) <= MAX_COMPONENTS):
+        raise ValueError(f"components must be from 1 to {MAX_COMPONENTS}, not {components!r}.")
+    single = hasattr(images, "shape") or isinstance(images, str)
+    cubes = (
+        without_fill(as_cube(image, channel_axis if np.ndim(image) == 3 else None, None, nodata))
+        for image in ([images] if single else images)
+    )
+    pictures = (
+        to_host(cube.read(np.s_[:, :, band])) for cube in cubes for band in range(cube.shape[2])
+    )
+    return fit_prior(pictures, kind, components, seed, progress or (lambda *step: None))
