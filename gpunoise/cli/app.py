@@ -22,7 +22,8 @@ DEMO_PICTURE = Path("gpunoise-demo.png")
 
 Source = Annotated[Path, typer.Argument(metavar="IN", help="A .npy, PNG or JPEG file.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, or auto for the GPU if there is one.")]
-Method = Annotated[str, typer.Option(help="auto, bgmm-tucker or nmog-tucker.")]
+METHOD_NAMES = "auto, bgmm-tucker, nmog-tucker, bm3d, epll-gmm, epll-lmm or epll-ggmm"
+Method = Annotated[str, typer.Option(help=f"{METHOD_NAMES}.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing output file.")]
 ChannelAxis = Annotated[int | None, typer.Option(help="The axis of the bands, if not the last.")]
 NoData = Annotated[float | None, typer.Option(help="A value that marks missing data.")]
@@ -69,6 +70,7 @@ def denoise(
     fill: Annotated[bool, typer.Option("--fill", help="Inpaint missing values.")] = False,
     sigma: Annotated[float | None, typer.Option(help="The noise level, if it is known.")] = None,
     noise: Annotated[Path | None, typer.Option(help="A noise model from fit-noise.")] = None,
+    prior: Annotated[Path | None, typer.Option(help="For EPLL: a saved PatchPrior.")] = None,
     device: Device = "auto",
     channel_axis: ChannelAxis = None,
     nodata: NoData = None,
@@ -84,7 +86,13 @@ def denoise(
         raise ValueError(f"Cannot write {output}: the output's name must end in .npy.")
     files.check_output(output, overwrite, source)
     model = None if noise is None else gpunoise.NoiseModel.load(noise)
-    options = {"effort": effort, "fill": fill or None, "sigma": sigma, "noise": model}
+    options: dict[str, object] = {
+        "effort": effort,
+        "fill": fill or None,
+        "sigma": sigma,
+        "noise": model,
+    }
+    options["prior"] = None if prior is None else gpunoise.PatchPrior.load(prior)
     given = {name: value for name, value in options.items() if value is not None}
     chosen = terminal.choose_device(device)
     started = time.perf_counter()
@@ -163,6 +171,67 @@ def estimate(
         if len(report.sigma) == 1 and report.sigma[0] > 0:
             mixture = gpunoise.fit_wavelet_mixture(image.squeeze(), nodata=nodata, device=chosen)
         files.save_figure(levels.plot(report, mixture), plot, overwrite)
+
+
+@app.command()
+def compare(
+    source: Annotated[Path, typer.Argument(metavar="CUBE", help="A clean cube or picture.")],
+    case: Annotated[
+        str, typer.Option(help="The noise to add, such as speckle or mixed.")
+    ] = "gaussian",
+    methods: Annotated[
+        list[str] | None,
+        typer.Option("--method", help=f"{METHOD_NAMES}. Repeat it for several. By default all."),
+    ] = None,
+    sigma: Annotated[
+        float | None, typer.Option(help="Of the Gaussian noise, for bands scaled to [0, 1].")
+    ] = None,
+    speckle_variance: Annotated[float, typer.Option(help="Of the speckle's factor.")] = 0.1,
+    seed: Annotated[int, typer.Option(min=0, help="Fixes the noise that is drawn.")] = 0,
+    csv: Annotated[Path | None, typer.Option(help="Save the table here, as CSV.")] = None,
+    figure: Annotated[
+        Path | None, typer.Option(help="Save one band of each result, and PSNR against band, here.")
+    ] = None,
+    band: Annotated[int | None, typer.Option(help="The figure's band, counted from 0.")] = None,
+    device: Device = "auto",
+    channel_axis: ChannelAxis = None,
+    nodata: NoData = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Add noise to a clean cube, and score and time each method on it."""
+    from gpunoise import api
+    from gpunoise.cli import comparison, files, terminal
+    from gpunoise.inputs import as_cube
+    from gpunoise.noise.fill import without_fill
+
+    names = [name.strip() for each in methods or api.METHODS for name in each.split(",")]
+    for name in names:
+        api.check_options(name, ())
+    cube = without_fill(as_cube(files.read_array(source), channel_axis, nodata=nodata)).read()
+    if csv is not None:
+        files.check_output(csv, overwrite, source)
+    if figure is not None:
+        files.check_figure(figure, overwrite, source)
+        if csv is not None and csv.resolve() == figure.resolve():
+            raise ValueError(f"--csv and --figure both name {csv}. Give each its own file.")
+    clean, noisy = gpunoise.simulate.noise_case(
+        cube, case, seed=seed, sigma=sigma, speckle_variance=speckle_variance, channel_axis=2
+    )
+    shown, chosen = comparison.choose_band(clean, band), terminal.choose_device(device)
+    scores = [comparison.score(comparison.NOISY, clean, noisy, shown)]
+    print(f"Scene:  {terminal.describe_shape(clean.shape)}, with {case} noise\n")
+    print(comparison.HEADER, scores[0].as_row(), sep="\n")
+    for name in dict.fromkeys(names):
+        with terminal.progress_bar() as progress:
+            scores.append(comparison.run(name, clean, noisy, shown, chosen, progress))
+        print(scores[-1].as_row(), flush=True)
+    if csv is not None:
+        with files.replacing(csv, overwrite) as stream:
+            stream.write(comparison.as_csv(scores).encode())
+        print(f"Saved:  {csv}")
+    if figure is not None:
+        files.save_figure(comparison.draw(clean, scores, shown), figure, overwrite)
+        print(f"Saved:  {figure}")
 
 
 @app.command()
