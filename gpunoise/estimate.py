@@ -167,7 +167,9 @@ def levels_of(
     """Each band's level. An excerpt may come with another whose `spectra` are more varied."""
     check_settings(method, components)
     if method == "auto":
-        levels = _best_levels(cube, spectra)
+        if not _has_many_bands(cube):
+            _check_size(cube)
+        levels = best_levels(cube, spectra)
     else:
         _check_size(cube)
         filters = diagonal_detail.orthogonal_wavelet(wavelet)
@@ -191,11 +193,14 @@ def levels_of(
     return levels
 
 
-def _best_levels(cube: Cube, spectra: Cube | None = None) -> HostArray:
-    """From the other bands where there are enough, and from a band's own picture otherwise."""
+def _has_many_bands(cube: Cube) -> bool:
     rows, cols, bands = cube.shape
-    if not FEW_BANDS <= bands <= MAX_BANDS or rows * cols < across_bands.LEAST_PIXELS:
-        _check_size(cube)
+    return FEW_BANDS <= bands <= MAX_BANDS and rows * cols >= across_bands.LEAST_PIXELS
+
+
+def best_levels(cube: Cube, spectra: Cube | None = None) -> HostArray:
+    """From the other bands where there are enough, else from a band's own picture, else NaN."""
+    if not _has_many_bands(cube):
         return measure_planes(cube, gated_dct_levels)
     with serial_blas():
         found = survey(spectra or cube, across_bands.SAMPLE_ELEMENTS)

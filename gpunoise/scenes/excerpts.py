@@ -39,6 +39,11 @@ class Wanted(NamedTuple):
         pixels = max(min(BLOCK_ELEMENTS // bands, _PICTURE_PIXELS), 32 * bands)
         return cls(run or (64 if bands < FEW_BANDS else 32), pixels)
 
+    @classmethod
+    def for_levels(cls, bands: int) -> "list[Wanted]":
+        """For the estimators: the last gives pictures, and the first spectra."""
+        return [cls.spectra(bands)] * (bands >= FEW_BANDS) + [cls(64, 4 * _PICTURE_PIXELS)]
+
 
 @dataclass
 class Occupancy:

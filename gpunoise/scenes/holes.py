@@ -46,7 +46,8 @@ class Backdrop:
             at = xp.asarray(rows[:, None]), xp.asarray(cols[:, None]), active
             share = shares[rows, cols, None]
             shown = xp.asarray(share * self._at(lines[0][rows], lines[1][cols]))
-            output[at] = (xp.asarray(1 - share) * output[at] + shown).astype(output.dtype)
+            own = xp.where(xp.asarray(share < 1), output[at], 0)  # an empty tile holds anything
+            output[at] = (xp.asarray(1 - share) * own + shown).astype(output.dtype)
 
     def _at(self, rows: HostArray, cols: HostArray) -> HostArray:
         """(pixels, bands), interpolated between the middles of the cells."""

@@ -1,22 +1,26 @@
 """What a method must offer to be streamed."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from gpunoise.backend.arrays import Array
 from gpunoise.denoisers import Progress
 from gpunoise.noise.model import NoiseModel
+from gpunoise.noise.survey import BandSurvey, Survey
 from gpunoise.scenes.budget import Budget, Footprint
-from gpunoise.scenes.excerpts import Wanted
+from gpunoise.scenes.excerpts import Lines, Wanted
 from gpunoise.scenes.overview import Overview
 from gpunoise.scenes.runner import Runner
-from gpunoise.scenes.source import Source, Tile
+from gpunoise.scenes.source import Source
 
 
 class Recipe(Protocol):
     """All that was learnt of a scene. It holds only host arrays, and can be pickled."""
 
-    def denoise(self, tile: Tile, progress: Progress) -> Array:
-        """The whole of `tile`, with what is missing as it was."""
+    @property
+    def bands(self) -> BandSurvey: ...
+
+    def denoise(self, found: Survey, lines: Lines, progress: Progress) -> Array:
+        """The whole of a tile, which has these `lines` of the scene."""
 
 
 class Fitted(NamedTuple):
@@ -30,6 +34,10 @@ class Fitted(NamedTuple):
 class Method(Protocol):
     """A method with its settings."""
 
+    @property
+    def fill(self) -> bool:
+        """Whether missing values are inpainted."""
+
     def footprint(self, source: Source) -> Footprint:
         """From the shape and the type alone."""
 
@@ -38,6 +46,3 @@ class Method(Protocol):
 
     def fit(self, runner: Runner, overview: Overview, budget: Budget) -> Fitted:
         """It may go over the scene again."""
-
-
-Options = dict[str, Any]

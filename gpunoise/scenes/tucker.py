@@ -20,9 +20,9 @@ from gpunoise.denoisers.tucker.start import find_start
 from gpunoise.errors import ConvergenceWarning
 from gpunoise.noise.levels import FEW_BANDS
 from gpunoise.noise.mixture import MixturePosterior
-from gpunoise.noise.survey import BandSurvey, survey
+from gpunoise.noise.survey import BandSurvey, Survey, survey
 from gpunoise.scenes.budget import Budget, Footprint
-from gpunoise.scenes.excerpts import Wanted
+from gpunoise.scenes.excerpts import Lines, Wanted
 from gpunoise.scenes.method import Fitted
 from gpunoise.scenes.overview import Overview
 from gpunoise.scenes.runner import Runner
@@ -49,15 +49,14 @@ class TuckerRecipe:
     mixtures: list[MixturePosterior]
     ranks: tuple[int, int]
 
-    def denoise(self, tile: Tile, progress: Progress) -> Array:
-        return precisely_enough(lambda chosen: self._denoise(tile, chosen, progress), self.settings)
-
-    def _denoise(self, tile: Tile, settings: Settings, progress: Progress) -> Array:
-        cube, xp, dtype = tile.cube, tile.cube.xp, settings.precision or self.model.dtype
-        found, model = (
-            self.bands.of_part(cube),
-            replace(self.model, basis=_moved(self.model.basis, xp, dtype)),
+    def denoise(self, found: Survey, lines: Lines, progress: Progress) -> Array:
+        return precisely_enough(
+            lambda chosen: self._denoise(found, chosen, progress), self.settings
         )
+
+    def _denoise(self, found: Survey, settings: Settings, progress: Progress) -> Array:
+        cube, xp, dtype = found.cube, found.cube.xp, settings.precision or self.model.dtype
+        model = replace(self.model, basis=_moved(self.model.basis, xp, dtype))
         scene = Scene(found, Start(model, self.passes), settings)
         scene.ranks = self.ranks
         shared = self.shared._replace(
@@ -74,6 +73,7 @@ class TuckerRecipe:
 @dataclass(frozen=True)
 class Tucker:
     settings: Settings
+    fill = False
 
     @property
     def side(self) -> int:

@@ -9,7 +9,6 @@ from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.denoisers import Progress
 from gpunoise.denoisers.auto.opening import Opening
 from gpunoise.denoisers.auto.scene import Faults, Scene
-from gpunoise.inputs import Cube
 from gpunoise.noise.levels import BandUnits
 from gpunoise.noise.line_table import LineTable
 from gpunoise.noise.survey import BandSurvey
@@ -52,16 +51,16 @@ class Frame:
             settled,
         )
 
-    def open(self, cube: Cube, lines: tuple[HostArray, ...], progress: Progress) -> Opening:
-        """The opening of `cube`, which is where these `lines` of the scene cross."""
+    def open(self, found: Survey, lines: tuple[HostArray, ...], progress: Progress) -> Opening:
+        """The opening of the part of the scene where these `lines` cross."""
 
         def send(array: HostArray | None) -> Array | None:
-            return None if array is None else cube.xp.asarray(array)
+            return None if array is None else found.cube.xp.asarray(array)
 
         rows, cols = (
             send(table.at(at, np.nan)) for table, at in zip(self.dead_lines, lines, strict=True)
         )
         offsets = [send(table.at(at, 0)) for table, at in zip(self.stripes, lines, strict=True)]
         faults = Faults(send(self.repeated[0]), send(self.repeated[1]), (rows, cols))
-        scene = Scene(self.bands.of_part(cube), self.units, self.dtype, faults, progress, offsets)
+        scene = Scene(found, self.units, self.dtype, faults, progress, offsets)
         return Opening(scene, **self.settled)

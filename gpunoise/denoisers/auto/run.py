@@ -7,7 +7,7 @@ import numpy as np
 from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.backend.memory import chunk_elements, require_memory
 from gpunoise.backend.threads import serial_blas, thread_count
-from gpunoise.denoisers import Progress
+from gpunoise.denoisers import IN_TILES, Progress
 from gpunoise.denoisers.auto.mending import MendedPicture
 from gpunoise.denoisers.auto.opening import Opening, open_scene
 from gpunoise.denoisers.auto.pictures import PictureDenoiser
@@ -56,10 +56,16 @@ def denoise_cube(
         else:
             output = cube.values.astype(cube.dtype, order="C")
         if fill:
-            denoised = found.active if can_be_judged(found) else np.arange(0)
-            fill_idle_bands(found.cube, denoised, _idle_means(found.cube, denoised), output)
-            put_fill_back(found.cube, output)
+            fill_the_rest(
+                found.cube, found.active if can_be_judged(found) else np.arange(0), output
+            )
     return output
+
+
+def fill_the_rest(cube: Cube, denoised: HostArray, output: Array) -> None:
+    """Finish an `output` whose `denoised` bands have been inpainted."""
+    fill_idle_bands(cube, denoised, _idle_means(cube, denoised), output)
+    put_fill_back(cube, output)
 
 
 def _survey(cube: Cube, progress: Progress) -> Survey:
@@ -84,7 +90,7 @@ def _open(found: Survey, given: NoiseModel | None, progress: Progress) -> Openin
     else:
         floats = 12 * elements
     needed = found.cube.result_bytes + size * (floats + 12 * min(at_once + (1 << 20), elements))
-    require_memory(scene.xp, needed, "Denoise the cube in parts.")
+    require_memory(scene.xp, needed, IN_TILES)
     return opening
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.backend.memory import chunk_elements, require_memory
 from gpunoise.backend.threads import map_chunks, serial_blas, thread_count
-from gpunoise.denoisers import Progress
+from gpunoise.denoisers import IN_TILES, Progress
 from gpunoise.denoisers.tucker import tiles
 from gpunoise.denoisers.tucker.block import Block, Shared
 from gpunoise.denoisers.tucker.inference import UNSOLVABLE, Inference
@@ -65,7 +65,7 @@ def learn(scene: Scene, settings: Settings, progress: Progress) -> Learnt:
     learning = tiles.spread_out(cuts, scene.learning_pixels)
     chunk = chunk_elements(xp) // len(found.active)
     first, rest = (tiles.batches(xp, cuts[part], chunk) for part in (learning, ~learning))
-    remedy = "Give lower ranks or a smaller tile, or denoise the cube in parts."
+    remedy = f"Give lower ranks or a smaller tile. {IN_TILES}"
     require_memory(xp, scene.bytes_needed(first), remedy)
 
     blocks = map_chunks(xp, scene.block, first)
