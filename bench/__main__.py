@@ -15,6 +15,7 @@ from gpunoise.backend.threads import thread_count
 SUITES = (
     "auto_quality",
     "auto_speed",
+    "large_scenes",
     "primitives",
     "tucker_speed",
     "tucker_quality",

@@ -81,7 +81,9 @@ class Cube:
         """The same cube in the namespace `xp`."""
         if xp is self.xp:
             return self
-        masks = tuple(move(mask, xp) for mask in self.masks)
+        masks = tuple(
+            xp.broadcast_to(move(_unrepeated(mask), xp), self.shape) for mask in self.masks
+        )
         fill = None if self.fill is None else move(self.fill, xp)
         return replace(self, values=move(self.values, xp), masks=masks, fill=fill)
 
@@ -145,6 +147,11 @@ def as_cube(
 
 def _bands_last(array: Array, axis: int | None) -> Array:
     return array[:, :, None] if axis is None else namespace(array).moveaxis(array, axis, 2)
+
+
+def _unrepeated(array: Array) -> Array:
+    """`array` as it was before it was broadcast."""
+    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
 
 
 def _check_values(values: Array) -> None:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from skimage import data
 
 import gpunoise as gn
+from gpunoise import api
 from gpunoise.api import BANDWISE
 from gpunoise.backend.arrays import namespace
 from gpunoise.denoisers.classical import bandwise
@@ -214,6 +215,6 @@ def test_bad_settings(rng, method, options, error, message):
 
 def test_limits_are_refused_at_once(xp, rng, monkeypatch):
     noisy = xp.asarray(noisy_fields(rng)[1])
-    monkeypatch.setattr(bandwise, "MAX_PIXELS", 1000)
-    with pytest.raises(ValueError, match="1,188 pixels, and the limit is 1,000"):
-        gn.denoise(noisy, "bm3d")
+    monkeypatch.setattr(api, "MAX_PIXELS", 1000)
+    with pytest.raises(MemoryError, match="At most 1,000 pixels"):
+        api.denoise(noisy, "bm3d")

@@ -254,7 +254,7 @@ def test_cuda_without_a_gpu(noisy):
 @pytest.mark.parametrize("free", [1000, 1_000_000])
 def test_too_little_memory(denoise, xp, noisy, monkeypatch, free):
     monkeypatch.setattr(memory, "free_bytes", lambda xp: free)
-    with pytest.raises(MemoryError, match=r"needs about .* MB .* in parts"):
+    with pytest.raises(MemoryError, match=r"needs about .* MB"):
         denoise(xp.asarray(noisy))
 
 

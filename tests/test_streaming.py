@@ -78,19 +78,18 @@ def test_a_scene_far_larger_than_its_excerpt(monkeypatch, rng, case):
 @pytest.mark.parametrize("bands", [3, 24])
 def test_faulty_lines_that_the_excerpt_misses_are_repaired(monkeypatch, rng, bands):
     force_tiles(monkeypatch, 10**7, 100_000 if bands > 3 else 50_000)
+    monkeypatch.setattr(tiling, "SECTION_LINES", 160)
     clean = fields(rng, (300, 200, bands))
     noisy = clean + 0.03 * rng.normal(size=clean.shape)
-    striped = np.arange(3, 200, 13)
-    noisy[:, striped, 0] += 0.3 * (-1) ** np.arange(len(striped))
-    noisy[5::23, :, 1] += 0.2 * (-1) ** np.arange(13)[:, None]
-    noisy[:, 101, 2], noisy[[74, 75, 299], :, 2] = 0.5, 0.25
+    cols, rows = (
+        2 * np.sort(rng.choice(side // 2, side // 10, replace=False)) for side in (200, 300)
+    )
+    noisy[:, cols, 0] += 0.3 * (-1) ** np.arange(len(cols))
+    noisy[rows, :, 1] += 0.2 * (-1) ** np.arange(len(rows))[:, None]
+    dead = np.s_[:, 101, 1], np.s_[[23, 24, 74, 75, 149, 150, 299], :, 2]
+    noisy[dead[0]], noisy[dead[1]] = 0.5, 0.25
     error, whole = in_tiles(noisy)[0] - clean, gn.denoise(noisy) - clean
-    for line in (
-        np.s_[:, striped, 0],
-        np.s_[5::23, :, 1],
-        np.s_[:, 101, 2],
-        np.s_[[74, 75, 299], :, 2],
-    ):
+    for line in (np.s_[:, cols, 0], np.s_[rows, :, 1], *dead):
         assert np.sqrt(np.mean(error[line] ** 2)) < 1.15 * np.sqrt(np.mean(whole[line] ** 2))
         assert np.sqrt(np.mean(error[line] ** 2)) < np.sqrt(np.mean((noisy - clean)[line] ** 2)) / 3
 

@@ -84,11 +84,15 @@ def device_of(array: Array) -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext()
 
 
+def check_device(device: str | None) -> None:
+    if device not in (None, "cpu", "cuda"):
+        raise ValueError(f"Unknown device {device!r}. Choose 'cpu' or 'cuda'.")
+
+
 @contextlib.contextmanager
 def working_on(array: Array, device: str | None) -> Iterator[Namespace]:
     """Yield the namespace to compute in: that of `device`, or by default of `array`."""
-    if device not in (None, "cpu", "cuda"):
-        raise ValueError(f"Unknown device {device!r}. Choose 'cpu' or 'cuda'.")
+    check_device(device)
     with device_of(array):
         if device is None:
             yield namespace(array)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,10 +52,11 @@ def require_cupy() -> Any:
 
 
 @contextlib.contextmanager
-def own_stream(cupy: Any) -> Iterator[Callable[[], None]]:
-    """Queue this thread's work apart from that of others. Yields what waits for the queue."""
+def own_stream(cupy: Any) -> Iterator[None]:
+    """Queue this thread's work apart from that of others, and wait for it at the end."""
     with _stream(cupy, cupy.cuda.Device().id, threading.get_ident()) as stream:
-        yield stream.synchronize
+        yield
+        stream.synchronize()
 
 
 @functools.cache

@@ -47,10 +47,11 @@ def at_most(allowance: int) -> Iterator[None]:
         _allowance.reset(token)
 
 
-def require_memory(xp: Namespace, needed: int, remedy: str) -> None:
-    """Refuse a job of `needed` bytes before it starts, if it cannot fit."""
+def require_memory(xp: Namespace, needed: int, remedy: str, held: int = 0) -> None:
+    """Refuse a job of `needed` bytes before it starts, if it cannot fit beside the `held` ones."""
     free = free_bytes(xp)
-    free = min(free, _allowance.get() or free)
+    if (allowance := _allowance.get()) is not None:
+        free = min(free, allowance - held)
     if needed > free:
         place = "memory" if xp is np else "GPU memory"
         raise MemoryError(

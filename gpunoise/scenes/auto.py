@@ -9,13 +9,12 @@ from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.denoisers import Progress
 from gpunoise.denoisers.auto.frame import Frame
 from gpunoise.denoisers.auto.mending import Mending, PictureAlike
-from gpunoise.denoisers.auto.nonlocal_filter import BATCH
 from gpunoise.denoisers.auto.opening import FittedNoise, Opening
 from gpunoise.denoisers.auto.pictures import PictureDenoiser
 from gpunoise.denoisers.auto.pixels import PixelModel, Spectra
 from gpunoise.denoisers.auto.rare import Usual
 from gpunoise.denoisers.auto.run import scratch_space
-from gpunoise.denoisers.auto.spectral import SubspaceFilter, gaussianise_scene
+from gpunoise.denoisers.auto.spectral import SubspaceFilter, floats_per_pixel, gaussianise_scene
 from gpunoise.denoisers.auto.subspace import Subspace
 from gpunoise.denoisers.auto.writing import Estimate, Writer
 from gpunoise.noise.levels import FEW_BANDS
@@ -102,7 +101,7 @@ class Auto:
         if bands < FEW_BANDS:
             return Footprint(PICTURE_OVERLAP, bands * (size + 4 * _FLOATS_PER_PICTURE) + 32)
         return Footprint(
-            CUBE_OVERLAP, bands * size + 4 * min(_USUAL_FLOATS, _floats(bands // 4, True))
+            CUBE_OVERLAP, bands * size + 4 * min(_USUAL_FLOATS, floats_per_pixel(bands // 4, True))
         )
 
     def excerpts(self, source: Source) -> list[Wanted]:
@@ -133,19 +132,13 @@ class Auto:
         return learn_scene(runner, overview, self.given, pixels)
 
 
-def _floats(rank: int, weighted: bool) -> int:
-    """For each pixel: the coefficients, their pilot, copies of one batch, and their noise."""
-    batch = min(rank, BATCH)
-    return 3 * rank + 4 * batch + weighted * (batch * (batch + 1) // 2 + rank) + 16
-
-
 def _work(source: Source, recipe: AutoRecipe, noise: NoiseModel) -> int:
     """The bytes for each pixel that `recipe` takes."""
     frame, model, size = recipe.frame, recipe.model, source.result_dtype.itemsize
     bands, result = len(frame.bands.active), source.shape[2] * size
     if isinstance(model, Mending):
         return result + bands * frame.dtype.itemsize * _FLOATS_PER_PICTURE + 32
-    floats = _floats(noise.subspace_size, not model.is_linear) + bands * (
+    floats = floats_per_pixel(noise.subspace_size, not model.is_linear) + bands * (
         frame.dtype.itemsize > size
     )
     return result + floats * frame.dtype.itemsize

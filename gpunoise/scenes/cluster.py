@@ -172,6 +172,9 @@ class ClusterRunner(Runner):
         task = self._delayed(partial(_excerpt_task, function, self.device))
         return self._submit(task(Opaque((excerpts, shared))))()
 
+    def _as_in_this_thread(self) -> None:
+        """This machine needs no GPU."""
+
     def _share(self, source: Source, shared: Any) -> Any:
         return self._client.submit(_keep, Opaque((source.reading, shared)), pure=False)
 

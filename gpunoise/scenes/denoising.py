@@ -10,7 +10,7 @@ import numpy as np
 
 from gpunoise import api
 from gpunoise.backend import memory
-from gpunoise.backend.arrays import Array, device_of, to_host, working_on
+from gpunoise.backend.arrays import Array, check_device, device_of, to_host, working_on
 from gpunoise.denoisers import Findings, Progress, silently
 from gpunoise.inputs import Cube, as_cube
 from gpunoise.io.scene import Scene
@@ -81,12 +81,13 @@ def denoise(
             return labelled.relabel(result, cube)
 
     source = Source.of(data, axis, missing, nodata)
+    check_device(device)
     call = _Call(
         source,
         _Whole(method, settings, source.reading),
         streamed(method, settings, source),
         parse_bytes(max_memory),
-        device,
+        source.device(device),
         progress or silently,
         on_fit or (lambda findings: None),
         may_be_whole=not tried,
@@ -236,9 +237,6 @@ class _Call:
             return Budget.of(self.limit, xp, home, held)
 
     def _client(self, scheduler: Any) -> contextlib.AbstractContextManager[Any]:
-        if self.device != "cuda":
-            with working_on(None, self.device):  # which knows the names
-                pass
         return (
             contextlib.nullcontext()
             if scheduler is None

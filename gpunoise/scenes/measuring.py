@@ -68,6 +68,7 @@ def _running(
         cluster.default_client() if is_dask(source.arrays[0]) else None,
         progress or silently,
     )
+    device = source.device(device)
     if client is None:
         with working_on(None, device) as xp:
             runner, budget = Runner(device, progress), Budget.of(None, xp, np)

@@ -1,6 +1,5 @@
 """Running a function on each tile of a scene, so that reading, transfer and work overlap."""
 
-import contextlib
 import itertools
 import os
 import threading
@@ -8,6 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
+
+import numpy as np
 
 from gpunoise.backend import cuda
 from gpunoise.backend.arrays import on_gpu, to_host, working_on
@@ -41,19 +42,20 @@ def work(
     device: str | None,
     progress: Progress,
 ) -> Result:
-    """`function` on `device`. An array that it returns goes to where the tiles were."""
+    """`function` on `device`. An array that it returns for tiles from the host goes back there."""
     home = tiles[0].cube.values
-    with working_on(home, device) as xp, contextlib.ExitStack() as stack:
+    with working_on(home, device) as xp:
+        if xp is np or on_gpu(home):
+            with _working, serial_blas():
+                return function([tile.on(xp) for tile in tiles], shared, progress)
         # On a stream of its own, a tile travels while another is worked on.
-        visiting = xp is not tiles[0].cube.xp and not on_gpu(home)
-        wait = stack.enter_context(cuda.own_stream(xp)) if visiting else lambda: None
-        tiles = [tile.on(xp) for tile in tiles]
-        wait()
+        with cuda.own_stream(xp):
+            tiles = [tile.on(xp) for tile in tiles]
         with _working, serial_blas():
             result: Any = function(tiles, shared, progress)
-            wait()
-        if visiting and on_gpu(result):
-            result = to_host(result)
+            xp.cuda.get_current_stream().synchronize()
+        with cuda.own_stream(xp):
+            result = to_host(result) if on_gpu(result) else result
     return result
 
 
@@ -71,7 +73,8 @@ class Runner:
 
     def __init__(self, device: str | None, progress: Progress) -> None:
         self.device, self.progress = device, progress
-        self._pool, self._stopped = ThreadPoolExecutor(2, "gpunoise-tiles"), threading.Event()
+        self._stopped = threading.Event()
+        self._pool = ThreadPoolExecutor(self.lanes, "gpunoise-tiles", self._as_in_this_thread())
 
     def __enter__(self) -> "Runner":
         return self
@@ -108,6 +111,10 @@ class Runner:
         return self._pool.submit(
             work, function, excerpts, shared, self.device, self._go_on
         ).result()
+
+    def _as_in_this_thread(self) -> Callable[[], None] | None:
+        """Each thread has its own current GPU."""
+        return cuda.require_cupy().cuda.Device().use if self.device == "cuda" else None
 
     def _share(self, source: Source, shared: Any) -> Any:
         return shared

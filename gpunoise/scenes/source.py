@@ -234,6 +234,10 @@ class Source:
         masks = len(self.arrays) - 1 + (self.reading.rules is not None)
         return self.shape[2] * (self.dtype.itemsize + masks) + 1
 
+    def device(self, asked: str | None) -> str:
+        """Where the work is done. Excerpts travel by the host, and so cannot tell."""
+        return asked or ("cpu" if self.xp is np else "cuda")
+
     def with_border(self, border: Border | None) -> "Source":
         return replace(self, reading=replace(self.reading, border=border))
 

@@ -26,6 +26,9 @@ class _Device(contextlib.nullcontext):
     id = 0
     attributes = kernels.ATTRIBUTES
 
+    def use(self):
+        check_call("cuda.Device.use", ())
+
 
 class _Stream(contextlib.AbstractContextManager):
     def __init__(self, non_blocking):
@@ -77,7 +80,12 @@ vars(cupy).update(
         RawModule=kernels.RawModule,
         get_default_memory_pool=lambda: _pool,
         linalg=_Forwarding("linalg.", np.linalg),
-        cuda=SimpleNamespace(Device=_Device, Stream=_Stream, runtime=SimpleNamespace(**_runtime)),
+        cuda=SimpleNamespace(
+            Device=_Device,
+            Stream=_Stream,
+            get_current_stream=lambda: _Stream(False),
+            runtime=SimpleNamespace(**_runtime),
+        ),
         random=SimpleNamespace(
             default_rng=lambda seed: _Forwarding("random.Generator.", np.random.default_rng(seed))
         ),

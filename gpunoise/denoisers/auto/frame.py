@@ -11,7 +11,7 @@ from gpunoise.denoisers.auto.opening import Opening
 from gpunoise.denoisers.auto.scene import Faults, Scene
 from gpunoise.noise.levels import BandUnits
 from gpunoise.noise.line_table import LineTable
-from gpunoise.noise.survey import BandSurvey
+from gpunoise.noise.survey import BandSurvey, Survey
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,11 @@ import numpy as np
 from scipy.linalg import sqrtm
 
 from gpunoise.backend.arrays import Array, HostArray, to_host
+from gpunoise.backend.memory import require_memory
+from gpunoise.denoisers import IN_TILES
 from gpunoise.denoisers.auto.destriping import remove_stripes
 from gpunoise.denoisers.auto.learning import Learner
-from gpunoise.denoisers.auto.nonlocal_filter import ChannelNoise, NonLocalFilter, batches
+from gpunoise.denoisers.auto.nonlocal_filter import BATCH, ChannelNoise, NonLocalFilter, batches
 from gpunoise.denoisers.auto.opening import FittedNoise, Opening
 from gpunoise.denoisers.auto.pixels import Fit, PixelModel, Spectra
 from gpunoise.denoisers.auto.scene import Window
@@ -20,6 +22,12 @@ _MOST_VARIANCE = 30.0
 """Of a coefficient. A pixel that tells almost nothing must not blur the groups that it joins."""
 _PILOT_ERROR = 0.3
 """The variance of the first pass's result, relative to that of its input."""
+
+
+def floats_per_pixel(rank: int, weighted: bool) -> int:
+    """For the coefficients, their pilot and their noise, and the filter's copies of one batch."""
+    batch = min(rank, BATCH)
+    return 3 * rank + 4 * batch + weighted * (batch * (batch + 1) // 2 + rank) + 16
 
 
 def gaussianise_scene(model: PixelModel, values: Array) -> HostArray:
@@ -71,6 +79,11 @@ class SpectralDenoiser:
         self.noise: FittedNoise = replace(noise, subspace_size=model.rank)
 
     def denoise(self, effort: str, fill: bool) -> Estimate:
+        scene, model = self._filter.scene, self._filter.model
+        floats = scene.rows * scene.cols * floats_per_pixel(model.rank, not model.is_linear)
+        require_memory(
+            scene.xp, floats * scene.dtype.itemsize, IN_TILES, scene.found.cube.result_bytes
+        )
         estimate, values, present = (
             self._filter.denoise(effort, fill),
             self._filter.values,
