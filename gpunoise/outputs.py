@@ -64,6 +64,7 @@ def staging(paths: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
     and the last to come. A path whose stand-in was not made is removed: it told of the old file.
     """
     main = paths[-1]
+    check_output(main, overwrite)
     with explaining_failure(main):
         folder = Path(tempfile.mkdtemp(UNFINISHED, f"{main.name[:40]}.", main.parent))
     try:

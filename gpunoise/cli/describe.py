@@ -1,20 +1,26 @@
-"""The facts that `gpunoise info` and `gpunoise fit-noise` print."""
+"""The facts that the commands print."""
 
+import math
 import platform
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 
 import gpunoise
 from gpunoise.backend import cuda
+from gpunoise.backend.arrays import HostArray
 from gpunoise.backend.memory import free_bytes
 from gpunoise.backend.threads import thread_count
-from gpunoise.cli.files import read_array
 from gpunoise.cli.terminal import describe_shape
+from gpunoise.denoisers import Findings
 from gpunoise.inputs import as_cube
+from gpunoise.io import Scene
+from gpunoise.io.metadata import GAINS, spelled
 from gpunoise.noise.model import NoiseModel
 from gpunoise.noise.survey import survey
+
+_MOST_ELEMENTS = 1 << 25
+"""`info` looks at a sample of a larger scene."""
 
 
 def installation() -> dict[str, str]:
@@ -32,23 +38,91 @@ def installation() -> dict[str, str]:
     }
 
 
-def file(path: Path, channel_axis: int | None, nodata: float | None) -> dict[str, str]:
-    cube = as_cube(read_array(path), channel_axis, nodata=nodata)
-    found = survey(cube)
+def scene(scene: Scene, values: bool = True) -> dict[str, str]:
+    """What the header says, and with `values` what these are like."""
+    metadata, origin = scene.metadata, scene.origin
     facts = {
-        "File": str(path),
-        "Shape": f"{describe_shape(cube.shape)} (rows, columns, bands)",
-        "Type": str(cube.values.dtype),
-        "Idle bands": f"{cube.shape[2] - len(found.active)} constant, two-valued or missing",
+        "Shape": f"{describe_shape(scene.shape)} (rows, columns, bands)",
+        "Type": str(scene.dtype),
     }
+    if origin is not None:
+        layout = metadata.interleave if origin.format in ("ENVI", "TIFF") else None
+        details = (
+            origin.format,
+            layout and layout.upper(),
+            origin.variable and f"variable {origin.variable}",
+        )
+        facts["Format"] = ", ".join(filter(None, details))
+    centres, unit = metadata.spectral_axis()
+    if centres is not None:
+        facts["Wavelengths"] = f"{np.nanmin(centres):g} to {np.nanmax(centres):g} {unit}"
+    if scene.nodata is not None:
+        facts["No-data"] = spelled(scene.nodata)
+    if scene.kept_bands.any():
+        facts["Kept bands"] = f"{_runs(scene, scene.kept_bands)} (bad, alpha, mask or quality)"
+    if (gains := metadata.numbers(GAINS)) is not None:
+        facts["Gains"] = " to ".join(
+            dict.fromkeys(f"{gain:g}" for gain in (gains.min(), gains.max()))
+        )
+    if metadata.place is not None:
+        facts["Map"] = metadata.place.in_words()
+    if origin is not None and origin.others:
+        facts["Also holds"] = ", ".join(origin.others[:20]) + ", ..." * (len(origin.others) > 20)
+    return facts | (_values(scene) if values else {})
+
+
+def _values(scene: Scene) -> dict[str, str]:
+    step = math.ceil(math.sqrt(math.prod(scene.shape) / _MOST_ELEMENTS))
+    window, sampled = np.s_[::step, ::step], f", in one pixel of {step**2}" * (step > 1)
+    values = np.asarray(scene.data[window])
+    missing = scene.missing_in(window, values) | scene.kept_bands
+    if missing.all():
+        return {"Empty pixels": f"100%{sampled}"}
+    found = survey(as_cube(values, 2, missing))
+    idle = scene.shape[2] - len(found.active) - scene.kept_bands.sum()
+    facts = {"Idle bands": f"{idle} constant, two-valued or missing{sampled}"}
     if len(found.active):
-        facts["Empty pixels"] = f"{1 - found.occupied.mean():.1%}"
-        facts["Range"] = f"{found.extremes.min():g} to {found.extremes.max():g}"
+        facts["Empty pixels"] = f"{1 - found.occupied.mean():.1%}{sampled}"
+        facts["Range"] = f"{found.extremes.min():g} to {found.extremes.max():g}{sampled}"
     return facts
 
 
+def _runs(scene: Scene, chosen: HostArray) -> str:
+    """Bands by their numbers in the file, as in "0-4, 17"."""
+    numbers = np.array(scene.band_numbers)[chosen]
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
+    spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
+    return ", ".join(spans[:12]) + ", ..." * (len(spans) > 12)
+
+
+def sigma(model: NoiseModel) -> str:
+    active = model.sigma[model.sigma > 0]
+    if not len(active):
+        return "Sigma:  none to be measured: the scene is too small, or constant"
+    low, middle, high = np.quantile(active, [0, 0.5, 1])
+    return f"Sigma:  {middle:.4g}" + f", from {low:.4g} to {high:.4g} over the bands" * (
+        len(active) > 1
+    )
+
+
 def noise(model: NoiseModel) -> str:
-    low, middle, high = np.quantile(model.sigma, [0, 0.5, 1])
-    spread = f", from {low:.4g} to {high:.4g} over the bands" * (len(model.sigma) > 1)
-    lines = [f"Sigma:  {middle:.4g}{spread}", f"Signal: {model.subspace_size} spectra"]
+    lines = [sigma(model), f"Signal: {model.subspace_size} spectra"]
     return "\n".join(lines + [f"Found:  {finding}" for finding in model.findings()])
+
+
+def findings(scene: Scene, found: Findings) -> list[str]:
+    """The kinds of noise, and all that was left as it was."""
+    model, kept = found.noise, scene.kept_bands
+    kinds = [] if model is None else model.findings()
+    words = {"depends": "noise that ", "shared": "noise "}
+    lines = [words.get(kind.split()[0], "") + kind for kind in kinds]
+    if found.fill_pixels:
+        share = found.fill_pixels / (scene.shape[0] * scene.shape[1])
+        lines.append(
+            f"undeclared fill in {found.fill_pixels:,} pixels ({share:.1%}), left as it is"
+        )
+    idle = np.zeros_like(kept) if model is None else (model.sigma == 0) & ~kept
+    for bands, kind in ((kept, "bad, alpha, mask or quality"), (idle, "constant or empty")):
+        if bands.any() and not idle.all():
+            lines.append(f"{kind} bands, left as they are: {_runs(scene, bands)}")
+    return lines

@@ -5,16 +5,27 @@ from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 from gpunoise.backend import cuda
 from gpunoise.backend.threads import thread_count
 
 
-def choose_device(device: str, stream: TextIO | None = None) -> str:
+def choose_device(device: str, stream: TextIO | None = None, scheduler: str | None = None) -> str:
     """Settle "auto", and say which device will work."""
     if device not in ("auto", "cpu", "cuda"):
         raise ValueError(f"Unknown device {device!r}. Choose auto, cpu or cuda.")
+    if scheduler not in (None, "local"):  # what this machine has says nothing of the workers
+        kind = "GPUs" if device == "cuda" else "CPUs (--device cuda takes their GPUs)"
+        print(f"Device: the workers of {scheduler}, on {kind}", file=stream)
+        return "cuda" if device == "cuda" else "cpu"
     if device == "cuda" or (device == "auto" and cuda.why_unavailable() is None):
         print(f"Device: {cuda.device_name()}", file=stream)
         return "cuda"
@@ -28,10 +39,31 @@ def describe_shape(shape: tuple[int, ...]) -> str:
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar on standard error, if that is a terminal."""
+    """A bar with the time remaining on standard error, if that is a terminal."""
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Starting", total=None)
-        yield lambda stage, done, total: bar.update(
-            task, description=stage, completed=done, total=total
-        )
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        TextColumn("elapsed,"),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+    )
+    # Tiles can be minutes apart, and the default would forget all but the last half minute.
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        speed_estimate_period=3600,
+    ) as bar:
+        current = {"Starting": bar.add_task("Starting", total=None)}
+
+        def show(stage: str, done: int, total: int) -> None:
+            if stage not in current:  # each stage has a pace of its own
+                bar.remove_task(current.popitem()[1])
+                current[stage] = bar.add_task(stage, total=None)
+            bar.update(current[stage], completed=done, total=total or None)
+
+        yield show

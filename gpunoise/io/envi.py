@@ -149,7 +149,7 @@ class EnviWriter(Writer):
     def __init__(self, path: Path, scene: Scene) -> None:
         super().__init__(path, scene)
         self.source: _Layout | None = scene.layout_of("ENVI")
-        inputs = scene.origin.files if scene.origin else ()
+        inputs = scene.files
         self.interleave = scene.metadata.interleave or "bsq"
         if path.suffix[1:].lower() in INTERLEAVES:
             self.interleave = path.suffix[1:].lower()

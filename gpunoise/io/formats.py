@@ -40,26 +40,26 @@ FORMATS = (
     Format("PNG", "pictures", (".png",)),
     Format("JPEG", "pictures", (".jpg", ".jpeg")),
 )
-_ENDINGS = ", ".join(format.suffixes[0] for format in FORMATS)
+ENDINGS = ", ".join(format.suffixes[0] for format in FORMATS)
 
 
 def format_of(path: Path) -> Format | None:
     """The format of an existing file, by its name or by the header beside it."""
     if path.is_dir():
         return ZARR if is_zarr(path) else None
-    return _by_suffix(path) or (ENVI if envi_names.header_beside(path) else None)
+    return format_by_suffix(path) or (ENVI if envi_names.header_beside(path) else None)
 
 
 def format_to_write(path: Path, like: Scene) -> Format:
-    if format := _by_suffix(path):
+    if format := format_by_suffix(path):
         return format
     # ENVI data goes by any name, and often has no ending at all.
     if like.origin and like.origin.format == "ENVI" and path.suffix == like.origin.files[0].suffix:
         return ENVI
-    raise ValueError(f"Cannot tell what format {path} is to have. End its name in: {_ENDINGS}.")
+    raise ValueError(f"Cannot tell what format {path} is to have. End its name in: {ENDINGS}.")
 
 
-def _by_suffix(path: Path) -> Format | None:
+def format_by_suffix(path: Path) -> Format | None:
     return next((format for format in FORMATS if path.suffix.lower() in format.suffixes), None)
 
 
@@ -82,7 +82,7 @@ def read(
         raise FileNotFoundError(f"{path} is not a file. Check the name.")
     if (format := format_of(path)) is None:
         raise ValueError(
-            f"Cannot tell what format {path} has. Its name must end in {_ENDINGS}, or an ENVI "
+            f"Cannot tell what format {path} has. Its name must end in {ENDINGS}, or an ENVI "
             "header must lie beside it."
         )
     try:

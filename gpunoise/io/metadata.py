@@ -45,15 +45,19 @@ class Metadata:
             return None
         return np.array([as_number(entry) for entry in self.bands[key]], np.float64)
 
-    def nanometres(self) -> HostArray | None:
-        """The wavelengths in nm. Without a unit, those under 30 are taken for micrometres."""
-        wavelengths = self.numbers(WAVELENGTH)
+    def spectral_axis(self) -> tuple[HostArray | None, str]:
+        """The wavelengths, in nm if they are lengths, and their unit.
+
+        Without a unit they are taken for nanometres, or for micrometres if all are under 30.
+        """
+        wavelengths, unit = self.numbers(WAVELENGTH), self.fields.get(WAVELENGTH_UNITS, "")
         if wavelengths is None or np.isnan(wavelengths).all():
-            return None
-        unit = self.fields.get(WAVELENGTH_UNITS, "").lower()
-        if unit in ("", "unknown"):
-            return wavelengths * (1e3 if np.nanmax(wavelengths) < 30 else 1)
-        return wavelengths * factor if (factor := nanometres_in(unit)) else None
+            return None, ""
+        if unit.lower() in ("", "unknown"):
+            unit = "um" if np.nanmax(wavelengths) < 30 else "nm"
+        return (
+            (wavelengths * factor, "nm") if (factor := nanometres_in(unit)) else (wavelengths, unit)
+        )
 
     def bad_bands(self, count: int) -> HostArray:
         good = self.numbers(GOOD)

@@ -85,6 +85,15 @@ class Place:
                 fields.pop("map info", None)
         return fields
 
+    def in_words(self) -> str:
+        if self.envi:
+            return self.envi.get("map info", ", ".join(self.envi)).strip("{}")
+        name = self.crs and (self.crs.split('"')[1] if '"' in self.crs else self.crs)
+        a, b, _, d, e, _ = self.transform or (0,) * 6
+        pixels = self.transform and f"pixels of {np.hypot(a, d):g} x {np.hypot(b, e):g}"
+        points = self.points and f"{len(self.points)} control points"
+        return ", ".join(str(part) for part in (name, pixels, points, self.rpcs and "RPCs") if part)
+
     def shifted(self, top: int, left: int) -> "Place":
         """The place of a window that begins at row `top` and column `left`."""
         if self.envi:

@@ -1,5 +1,6 @@
 """Windows of a file that rasterio reads."""
 
+import itertools
 import weakref
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from gpunoise.backend.arrays import HostArray
 from gpunoise.io.gdal import gdal
-from gpunoise.io.lazy import LazyArray, Window, as_range, reordered, strips, window_shape
+from gpunoise.io.lazy import STRIP_BYTES, LazyArray, Window, as_range, reordered, window_shape
 from gpunoise.io.libraries import reading
 
 
@@ -31,22 +32,31 @@ class RasterArray(LazyArray):
     def read(self, window: Window) -> HostArray:
         values = np.empty(window_shape(window), self.dtype)
         rows, cols, bands = (as_range(part) for part in window)
-        # GDAL would take a step for a call to resample, so it reads the columns between too.
-        width = cols[-1] + 1 - cols[0]
         with gdal() as rasterio, reading(self.path):
             if self._dataset is None:
                 name = f"GTIFF_DIR:off:{self.page}:{self.path}" if self.page else self.path
                 self._dataset = rasterio.open(name, driver="GTiff")
                 weakref.finalize(self, self._dataset.close)
-            height = self._dataset.block_shapes[0][0]
-            parts = strips((len(rows), width, len(bands)), self.dtype.itemsize, height)
-            for part in parts if rows.step == 1 else (slice(at, at + 1) for at in range(len(rows))):
-                box = (rows[part][0], rows[part][-1] + 1), (cols[0], cols[0] + width)
-                planes = self._planes(box, bands)[:, :, :: cols.step]
-                values[part] = reordered(planes.transpose(1, 2, 0), (0, 1, 2), self.dtype)
+            # Each block is decoded once, since no two boxes share one. GDAL would take a step for
+            # a call to resample, so a box has the rows and columns between too.
+            height, width = self._dataset.block_shapes[0]
+            blocks = max(1, STRIP_BYTES // (height * width * len(bands) * self.dtype.itemsize))
+            tall = 1 if rows.step > height else max(1, blocks * width // self.shape[1])
+            for down, across in itertools.product(
+                _runs(rows, height * tall), _runs(cols, width * blocks)
+            ):
+                box = [(lines[0], lines[-1] + 1) for lines in (rows[down], cols[across])]
+                planes = self._planes(box, bands)[:, :: rows.step, :: cols.step]
+                values[down, across] = reordered(planes.transpose(1, 2, 0), (0, 1, 2), self.dtype)
         return values
 
     def _planes(self, box: Any, bands: range) -> HostArray:
         if self.mask:
             return self._dataset.read_masks([1], window=box) == 0
         return self._dataset.read([band + 1 for band in bands], window=box)
+
+
+def _runs(lines: range, side: int) -> list[slice]:
+    """`lines` in parts that each lie between two multiples of `side`."""
+    starts = np.flatnonzero(np.diff(np.asarray(lines) // side, prepend=-1)).tolist()
+    return [slice(start, stop) for start, stop in itertools.pairwise([*starts, len(lines)])]

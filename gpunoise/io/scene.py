@@ -75,6 +75,16 @@ class Scene:
         return self.metadata.numbers(WAVELENGTH)
 
     @property
+    def files(self) -> tuple[Path, ...]:
+        """Those that the scene was read from, which no output may replace."""
+        return self.origin.files if self.origin else ()
+
+    @property
+    def band_numbers(self) -> tuple[int, ...]:
+        """Where the bands are in the file, counted from 0."""
+        return self.cut[2] if self.cut else tuple(range(self.shape[2]))
+
+    @property
     def kept_bands(self) -> HostArray:
         """True for bad, alpha, mask and quality bands, which are copied and never denoised."""
         return self.metadata.kept_bands(self.shape[2])
@@ -85,7 +95,8 @@ class Scene:
         return _Missing(self)
 
     def missing_in(self, window: tuple[slice, ...], values: HostArray) -> HostArray:
-        """`missing[window]` for slices of rows and columns, given `data[window]` as `values`."""
+        """`missing[window]` for two or three slices, given `data[window]` as `values`."""
+        rows, cols, bands = (*window, slice(None))[:3]
         absent = ~np.isfinite(values) if values.dtype.kind == "f" else np.zeros(values.shape, bool)
         if self.nodata is not None:
             absent |= equals(values, self.nodata)
@@ -93,9 +104,11 @@ class Scene:
             low, high = np.array(self.metadata.valid_range, np.float64)
             absent |= (values < low) | (values > high)
         if self.mask is not None:
-            absent |= self.mask[window[0], window[1]]
+            absent |= self.mask[rows, cols, bands if self.mask.shape[2] > 1 else slice(None)]
         for band in self.metadata.alpha_bands():
-            absent |= values[:, :, band : band + 1] == 0
+            alpha = np.s_[:, :, band : band + 1]
+            every = bands.indices(self.shape[2]) == (0, self.shape[2], 1)
+            absent |= np.asarray(values[alpha] if every else self.data[rows, cols, alpha[2]]) == 0
         return absent
 
     def with_data(self, array: Any) -> "Scene":
@@ -130,7 +143,7 @@ class Scene:
         mask = self.mask
         if mask is not None:
             mask = Selection(mask, down, across, picked if mask.shape[2] > 1 else (0,))
-        before = self.cut or (range(self.shape[0]), range(self.shape[1]), range(self.shape[2]))
+        before = self.cut or (range(self.shape[0]), range(self.shape[1]))
         return replace(
             self,
             data=Selection(self.data, down, across, picked),
@@ -139,7 +152,7 @@ class Scene:
             cut=(
                 before[0][down.start : down.stop],
                 before[1][across.start : across.stop],
-                tuple(before[2][band] for band in picked),
+                tuple(self.band_numbers[band] for band in picked),
             ),
         )
 
@@ -185,4 +198,4 @@ class _Missing(LazyArray):
         plain = all(mark is None for mark in marks) and not metadata.alpha_bands()
         if plain and scene.data.dtype.kind != "f":
             return np.zeros(window_shape(window), bool)
-        return scene.missing_in(window, np.asarray(scene.data[window[:2]]))[:, :, window[2]]
+        return scene.missing_in(window, np.asarray(scene.data[window]))

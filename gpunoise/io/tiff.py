@@ -1,8 +1,8 @@
 """GeoTIFF, and any other TIFF whose bands are the samples of one page."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,10 @@ from gpunoise.io import tiff_tags
 from gpunoise.io.axes import INTERLEAVES
 from gpunoise.io.gdal import gdal
 from gpunoise.io.lazy import STRIP_BYTES, reordered, strips
+from gpunoise.io.libraries import reading
 from gpunoise.io.metadata import Metadata, holds
 from gpunoise.io.places import Place
 from gpunoise.io.rasters import RasterArray
-from gpunoise.io.libraries import reading
 from gpunoise.io.scene import Scene, scene_of_file
 from gpunoise.io.writer import Writer, sidecars
 

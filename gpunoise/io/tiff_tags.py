@@ -121,7 +121,8 @@ class Tags:
             {None: {key: column[band] for key, column in columns.items() if column[band]}}
             for band in range(count)
         ]
-        if (nanometres := metadata.nanometres()) is not None:
+        nanometres, unit = metadata.spectral_axis()
+        if nanometres is not None and unit == "nm":
             for domains, wavelength in zip(bands, nanometres, strict=True):
                 if np.isfinite(wavelength):
                     domains["IMAGERY"] = {"CENTRAL_WAVELENGTH_UM": f"{wavelength / 1e3:.9g}"}

@@ -69,7 +69,7 @@ def plan(path: str | os.PathLike[str], like: Scene, dtype: Any, overwrite: bool)
     kind = format.writer()
     writer = kind(path, stored_as(like, _dtype(kind, format.name, like, dtype)))
     for file in writer.files[::-1]:
-        check_output(file, overwrite, like.origin.files if like.origin else ())
+        check_output(file, overwrite, like.files)
     return writer
 
 
@@ -129,18 +129,24 @@ def write(
             target[strip] = np.asarray(like.data[strip])
 
 
+def as_dtype(name: Any) -> np.dtype[Any]:
+    try:
+        return np.dtype(name).newbyteorder("=")
+    except (TypeError, SyntaxError):
+        raise ValueError(
+            f"Unknown data type {name!r}. Give one such as float32 or uint16."
+        ) from None
+
+
 def _dtype(writer: type[Writer], format: str, like: Scene, asked: Any) -> np.dtype[Any]:
     """The type asked for, else the scene's, else the narrowest that holds all its values."""
-    choices = f"Choose a dtype of: {', '.join(writer.dtypes)}."
+    choices = f"dtype= one of: {', '.join(writer.dtypes)}."
     if asked is not None:
-        try:
-            dtype = np.dtype(asked).newbyteorder("=")
-        except TypeError:
-            raise ValueError(f"Unknown data type {asked!r}. {choices}") from None
+        dtype = as_dtype(asked)
         if dtype.name not in writer.dtypes:
-            raise ValueError(f"{format} cannot hold {dtype}. {choices}")
+            raise ValueError(f"{format} cannot hold {dtype}. Give {choices}")
         return dtype
     for name in (like.dtype.name, *writer.dtypes):
         if name in writer.dtypes and np.can_cast(like.dtype, name):
             return np.dtype(name)
-    raise ValueError(f"{format} cannot hold {like.dtype}. Choose another format. Or: {choices}")
+    raise ValueError(f"{format} cannot hold {like.dtype}. Choose another format, or give {choices}")

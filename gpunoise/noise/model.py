@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from gpunoise.backend.arrays import HostArray
 from gpunoise.noise.factors import LAGS
+from gpunoise.outputs import replacing
 
 FORMAT, VERSION = "gpunoise noise model", 1
 
@@ -170,14 +170,10 @@ class NoiseModel:
             raise ValueError(f"The noise model lacks {', '.join(absent)}. Save it again.")
         return cls(**{field.name: content[field.name] for field in fields(cls)})
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Write `to_json` to `path`. A file already there is replaced only by a complete one."""
-        partial = Path(f"{os.fspath(path)}.{uuid.uuid4().hex[:8]}.partial")
-        try:
-            partial.write_text(self.to_json(), encoding="utf-8")
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(Path(path), overwrite) as stand_in:
+            stand_in.write_text(self.to_json(), encoding="utf-8")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "NoiseModel":

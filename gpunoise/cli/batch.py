@@ -1,0 +1,137 @@
+"""Which files a denoise command means, and doing them one after another."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gpunoise.cli import failures
+from gpunoise.cli.job import Job, Settings, denoise_file
+from gpunoise.io import envi_names, formats
+from gpunoise.outputs import is_zarr
+
+
+def run(
+    sources: Sequence[Path],
+    output: str,
+    ending: str | None,
+    residual: Path | None,
+    report: Path | None,
+    settings: Settings,
+) -> None:
+    target = Path(output)
+    into_folder = _is_folder(target) or (output.endswith(("/", os.sep)) and not _is_file(target))
+    if len(sources) == 1 and not _is_folder(sources[0]) and not into_folder:
+        if ending is not None:
+            raise ValueError(
+                f"--format is for a folder OUT. The ending of {target} gives its format."
+            )
+        denoise_file(Job(sources[0], target, residual, report), settings, [], choose_device=True)
+        return
+    jobs = _jobs(_files(sources), target, ending, residual, report)
+    settings.check()
+    settings = replace(settings, device=settings.choose_device())
+    for folder in filter(None, (target, residual, report)):
+        folder.mkdir(parents=True, exist_ok=True)
+    # No output may land on any input of the batch, nor on an earlier output.
+    taken = [file for job in jobs for file in _belonging(job.source)]
+    failed = []
+    for number, job in enumerate(jobs, 1):
+        print(f"[{number}/{len(jobs)}] {failures.printable(str(job.source))}", flush=True)
+        try:
+            taken += denoise_file(job, settings, taken)
+        except Exception as error:  # even a bug in one file's handling spares the others
+            unexpected = "" if isinstance(error, failures.EXPECTED) else f"{type(error).__name__}: "
+            print(f"Error: {unexpected}{failures.in_words(error)}", file=sys.stderr)
+            failed.append(job.source.name)
+    if failed:
+        raise ValueError(f"{len(failed)} of {len(jobs)} files failed: {', '.join(failed)}.")
+    print(f"Done:   {len(jobs)} file{'s' * (len(jobs) > 1)} in {target}")
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not is_zarr(path)
+
+
+def _is_file(path: Path) -> bool:
+    """Whether `path` is a file, or is named like one."""
+    named = formats.format_by_suffix(path) is not None or path.suffix.lower() == ".html"
+    return not _is_folder(path) and (named or path.exists())
+
+
+def _belonging(path: Path) -> list[Path]:
+    """`path`, and for ENVI the other file of the pair."""
+    if not path.is_file() or formats.format_of(path) != formats.ENVI:
+        return [path]
+    if envi_names.is_header(path):
+        return [path, *envi_names.data_beside(path)]
+    return [path, *filter(None, [envi_names.header_beside(path)])]
+
+
+def _files(sources: Sequence[Path]) -> list[Path]:
+    """The scenes in folders and the files named, each once, even if it is a header and data."""
+    files: list[Path] = []
+    for source in sources:
+        if not _is_folder(source):
+            files.append(source)
+            continue
+        inside = [path for path in sorted(source.iterdir()) if _is_scene(path)]
+        if not inside:
+            raise ValueError(f"The folder {source} holds no file of a known format.")
+        files += inside
+    described = {
+        pair[1].resolve() for path in files if not envi_names.is_header(path)
+        if len(pair := _belonging(path)) == 2
+    }  # fmt: skip
+    once = {path.resolve(): path for path in files if path.resolve() not in described}
+    return list(once.values())
+
+
+def _is_scene(path: Path) -> bool:
+    if path.name.startswith(".") or (format := formats.format_of(path)) is None:
+        return False
+    if format != formats.ENVI or formats.format_by_suffix(path):
+        return True
+    # Statistics and notes also have a header beside them, so data must be named like it.
+    return any(path.name == header.stem for header in _belonging(path)[1:])
+
+
+def _jobs(
+    files: Sequence[Path],
+    folder: Path,
+    ending: str | None,
+    residual: Path | None,
+    report: Path | None,
+) -> list[Job]:
+    for name, path in {"OUT": folder, "--residual": residual, "--report": report}.items():
+        if path is not None and _is_file(path):
+            raise ValueError(
+                f"With many files, or a folder, {name} must be a folder, and not {path}."
+            )
+    if residual is not None and residual.resolve() == folder.resolve():
+        raise ValueError(
+            "--residual must be another folder than OUT, since the names are the same."
+        )
+    if ending is not None:
+        ending = "." + {"envi": "hdr", "geotiff": "tif", "netcdf": "nc"}.get(
+            ending.lower(), ending.lower().lstrip(".")
+        )
+        if formats.format_by_suffix(Path(f"name{ending}")) is None:
+            raise ValueError(f"Unknown --format {ending[1:]!r}. Choose one of: {formats.ENDINGS}.")
+    jobs = []
+    for file in files:
+        stem = file.stem if formats.format_by_suffix(file) else file.name
+        # JPEG would put errors of its own in place of the noise.
+        own = stem + ".png" if file.suffix.lower() in (".jpg", ".jpeg") else file.name
+        name = stem + ending if ending else own
+        removed = stem + ".tif" if name.lower().endswith((".png", ".jpg", ".jpeg")) else name
+        jobs.append(
+            Job(
+                file,
+                folder / name,
+                residual and residual / removed,
+                report and report / f"{name}.html",
+            )
+        )
+    return jobs

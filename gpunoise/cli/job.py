@@ -1,0 +1,177 @@
+"""Denoising one file into another, with its residual and its report."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gpunoise
+from gpunoise import io
+from gpunoise.backend.arrays import to_host
+from gpunoise.cli import describe, terminal
+from gpunoise.cli.failures import printable
+from gpunoise.cli.selection import Selection
+from gpunoise.denoisers import Findings
+from gpunoise.inputs import result_dtype
+from gpunoise.io import Scene, Target
+from gpunoise.io.lazy import split_key, window_shape
+from gpunoise.io.metadata import COLOURS, OFFSETS
+from gpunoise.io.writing import as_dtype, plan
+from gpunoise.outputs import check_output, replacing
+from gpunoise.report.samples import Samples
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    output: Path
+    residual: Path | None
+    report: Path | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    selection: Selection
+    method: str
+    keywords: Mapping[str, Any]
+    """For `gpunoise.denoise`."""
+    device: str
+    dtype: str | None
+    overwrite: bool
+
+    def choose_device(self) -> str:
+        return terminal.choose_device(self.device, scheduler=self.keywords.get("scheduler"))
+
+    def check(self) -> None:
+        """Refuse, once, what would fail for every file alike."""
+        bands = len(self.keywords["noise"].sigma) if "noise" in self.keywords else 1
+        own = {key: value for key, value in self.keywords.items() if key != "scheduler"}
+        gpunoise.denoise(np.zeros((1, 1, bands)), self.method, channel_axis=2, **own)
+        as_dtype(self.dtype or "float32")
+
+
+class _Outputs:
+    """Takes the denoised windows, and passes them to the files and to the samples."""
+
+    def __init__(self, scene: Scene, target: Target, residual: Target | None, samples: Samples):
+        self.scene, self.target, self.residual, self.samples = scene, target, residual, samples
+        self.shape = scene.shape
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        window = split_key(key, self.shape)[0]
+        values = to_host(values).reshape(window_shape(window))
+        stored = self.target.store(window, values)
+        self.samples.record(window, values)
+        if self.residual is not None:
+            before = np.asarray(self.scene.data[window])
+            removed = np.full(before.shape, np.nan, self.residual.dtype)
+            present = ~self.scene.missing_in(window, before)
+            np.subtract(before, stored, out=removed, where=present, dtype=removed.dtype)
+            self.residual[window] = removed
+
+
+def denoise_file(
+    job: Job, settings: Settings, taken: Sequence[Path], choose_device: bool = False
+) -> list[Path]:
+    """Returns the files that were written, none of which may be among those `taken`."""
+    started = time.perf_counter()
+    scene = settings.selection.read(job.source)
+    files = _check_outputs(job, settings, scene, taken)
+    device = settings.choose_device() if choose_device else settings.device
+    filled = "fill" in settings.keywords
+    samples, found = Samples(scene, job.report is not None, filled), list[Findings]()
+    with terminal.progress_bar() as progress, contextlib.ExitStack() as stack:
+        residual = None
+        if job.residual is not None:
+            like = _residual_of(scene)
+            residual = stack.enter_context(io.create(job.residual, like, None, settings.overwrite))
+        like = replace(scene, mask=None) if filled else scene
+        target = stack.enter_context(
+            io.create(job.output, like, settings.dtype, settings.overwrite)
+        )
+        gpunoise.denoise(
+            scene,
+            settings.method,
+            out=_Outputs(scene, target, residual, samples),
+            device=device,
+            progress=progress,
+            on_fit=found.append,
+            **settings.keywords,
+        )
+        progress("Saving", 0, 0)
+    seconds = time.perf_counter() - started
+    findings, cautions = describe.findings(scene, found[0]), _cautions(samples, target.dtype)
+    if found[0].noise is not None:
+        print(describe.sigma(found[0].noise))
+    for finding in findings:
+        print(f"Found:  {finding}")
+    shape = terminal.describe_shape(scene.shape)
+    print(f"Saved:  {printable(str(job.output))}, {shape} {target.dtype}")
+    if job.residual is not None:
+        print(f"Saved:  {printable(str(job.residual))}, what was removed")
+    if job.report is not None:
+        from gpunoise.report import page
+
+        noise = found[0].noise
+        if noise is None:
+            with terminal.progress_bar() as progress:
+                noise = gpunoise.fit_noise(scene, device=device, progress=progress)
+            findings = describe.findings(scene, found[0]._replace(noise=noise))
+        tiles = f" in {found[0].tiles} tiles" * (found[0].tiles > 1)
+        summary = f"Denoised by {settings.method}{tiles}, and saved as {job.output.name} in {target.dtype}."
+        facts = describe.scene(scene, values=False)
+        run = page.Run(
+            job.source.name, summary, scene, samples, noise, findings, cautions, facts, seconds
+        )
+        with replacing(job.report, settings.overwrite) as stand_in:
+            stand_in.write_text(page.render(run), encoding="utf-8")
+        print(f"Saved:  {printable(str(job.report))}")
+    print(f"Time:   {time.perf_counter() - started:.2f} s", flush=True)
+    for caution in cautions:
+        print(f"Warning: {caution}", file=sys.stderr)
+    return files
+
+
+def _cautions(samples: Samples, dtype: np.dtype[Any]) -> list[str]:
+    harmed, changed = samples.rounding_undoes() if dtype.kind in "iu" else (0, 0)
+    if 4 * harmed <= changed:
+        return []
+    return [
+        f"Rounding to {dtype} undoes much of the gain in {harmed} of {changed} bands, whose noise "
+        "is about one step of that type or less. Pass --dtype float32 to keep it."
+    ]
+
+
+def _check_outputs(job: Job, settings: Settings, scene: Scene, taken: Sequence[Path]) -> list[Path]:
+    files = plan(job.output, scene, settings.dtype, settings.overwrite).files
+    if job.residual is not None:
+        if job.residual.suffix.lower() in (".png", ".jpg", ".jpeg"):
+            raise ValueError("A picture cannot hold what was removed. End --residual in .tif.")
+        files += plan(job.residual, _residual_of(scene), None, settings.overwrite).files
+    if job.report is not None:
+        if job.report.suffix.lower() not in (".html", ".htm"):
+            raise ValueError(f"The report is a web page. End {job.report} in .html.")
+        check_output(job.report, settings.overwrite, scene.files)
+        files.append(job.report)
+    used = {file.resolve() for file in taken}
+    for file in files[::-1]:
+        if file.resolve() in used:
+            raise ValueError(f"{file} is also another input or output. Choose another name.")
+        used.add(file.resolve())
+    return files
+
+
+def _residual_of(scene: Scene) -> Scene:
+    """A difference of stored values: it has their gains, but no offsets, limits or colours."""
+    bands = {key: of for key, of in scene.metadata.bands.items() if key not in (OFFSETS, COLOURS)}
+    metadata = replace(scene.metadata, bands=bands, nodata=None, valid_range=None)
+    origin = scene.origin
+    if origin is not None and origin.variable is not None:
+        origin = replace(origin, layout=None, others=())
+    dtype = result_dtype(scene.dtype)
+    return replace(scene, dtype=dtype, metadata=metadata, mask=None, origin=origin)

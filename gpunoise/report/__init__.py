@@ -1,0 +1,1 @@
+"""One self-contained web page that shows what a run did."""

@@ -1,0 +1,126 @@
+"""The little of a scene that is kept, before and after, while it streams by."""
+
+import math
+
+import numpy as np
+from scipy.ndimage import uniform_filter
+
+from gpunoise.backend.arrays import HostArray
+from gpunoise.inputs import result_dtype
+from gpunoise.io import Scene
+from gpunoise.io.lazy import Window, as_range, as_slice
+from gpunoise.io.metadata import DEFAULT_BANDS, as_number, split_list
+from gpunoise.io.scene import equals
+
+_OVERVIEW_SIDE = 900
+_DETAIL_SIDE, _DETAIL_ELEMENTS = 300, 1 << 22
+_CHECK_SIDE = 48
+"""Of the detail, when it serves only to judge the rounding."""
+_TRUE_COLOUR = (640, 550, 470)
+
+
+class Sample:
+    """Some rows, columns and bands of a scene. Missing values are NaN."""
+
+    def __init__(
+        self, scene: Scene, rows: range, cols: range, bands: HostArray, filled: bool = False
+    ) -> None:
+        self.rows, self.cols, self.bands = rows, cols, bands
+        self.filled, self.nodata = filled, scene.nodata
+        top, left = (scene.cut[0][0], scene.cut[1][0]) if scene.cut else (0, 0)
+        self.corner = top + rows[0], left + cols[0]
+        """Where it begins in the input file."""
+        self.before = np.empty((len(rows), len(cols), len(bands)), result_dtype(scene.dtype))
+        every = np.array_equal(bands, np.arange(scene.shape[2]))
+        for at, first in enumerate([0] if every else bands.tolist()):
+            count = len(bands) if every else 1
+            window = as_slice(rows), as_slice(cols), slice(first, first + count)
+            values = np.asarray(scene.data[window])
+            self.before[:, :, at : at + count] = values
+            self.before[:, :, at : at + count][scene.missing_in(window, values)] = np.nan
+        self.after = self.before.copy()
+
+    def record(self, window: Window, values: HostArray) -> None:
+        inside, places = [], []
+        for own, part in zip((self.rows, self.cols, self.bands), window, strict=True):
+            indices = np.asarray(own)
+            inside.append(np.flatnonzero(np.isin(indices, as_range(part))))
+            places.append((indices[inside[-1]] - part.start) // part.step)
+        at, picked = np.ix_(*inside), values[np.ix_(*places)]
+        absent = np.isnan(self.before[at])
+        if self.filled:
+            absent &= ~np.isfinite(picked) | (
+                self.nodata is not None and equals(picked, self.nodata)
+            )
+        self.after[at] = np.where(absent, np.nan, picked)
+
+    @property
+    def removed(self) -> HostArray:
+        return self.before - self.after
+
+
+class Samples:
+    """A `detail` with every band, and for a report an `overview` in three bands or one."""
+
+    def __init__(self, scene: Scene, for_report: bool, filled: bool) -> None:
+        rows, cols, bands = scene.shape
+        side = min(
+            _DETAIL_SIDE if for_report else _CHECK_SIDE, math.isqrt(_DETAIL_ELEMENTS // bands)
+        )
+        centre, self.overview = (rows // 2, cols // 2), None
+        if for_report:
+            step = -(-max(rows, cols) // _OVERVIEW_SIDE)
+            grid = range(0, rows, step), range(0, cols, step)
+            probe = Sample(
+                scene, *(axis[:: -(-len(axis) // 24)] for axis in grid), np.arange(bands)
+            )
+            self.overview = Sample(scene, *grid, _shown_bands(scene, probe.before), filled)
+            row, col = _fullest(self.overview.before, max(1, side // step))
+            centre = row * step, col * step
+        top, left = (
+            max(0, min(middle - side // 2, size - side))
+            for middle, size in zip(centre, (rows, cols), strict=True)
+        )
+        window = range(top, min(top + side, rows)), range(left, min(left + side, cols))
+        self.detail = Sample(scene, *window, np.arange(bands), filled)
+
+    def record(self, window: Window, values: HostArray) -> None:
+        for sample in filter(None, (self.detail, self.overview)):
+            sample.record(window, values)
+
+    def rounding_undoes(self) -> tuple[int, int]:
+        """In how many bands rounding to integers adds a tenth of the variance that was removed,
+        which is about as much as is left after denoising; and how many bands changed at all."""
+        after, removed = self.detail.after, self.detail.removed.astype(np.float64)
+        taken = np.nansum(removed**2, axis=(0, 1))
+        added = np.nansum(np.where(np.isnan(removed), 0, after - np.rint(after)) ** 2, axis=(0, 1))
+        return int(((added > 0.1 * taken) & (taken > 0)).sum()), int((taken > 0).sum())
+
+
+def _shown_bands(scene: Scene, probe: HostArray) -> HostArray:
+    """Red, green and blue: the header's choice, else true colour, else spread over the bands."""
+    flat = probe.reshape(-1, scene.shape[2])
+    varied = np.fmax.reduce(flat) > np.fmin.reduce(flat)
+    usable = np.flatnonzero(varied & ~scene.kept_bands)
+    if len(usable) < 3:
+        return usable[:1] if len(usable) else np.arange(1)
+    named = split_list(scene.metadata.fields.get(DEFAULT_BANDS, ""))
+    chosen = np.array([as_number(entry) - 1 for entry in named])
+    if len(chosen) == 3 and np.isin(chosen, usable).all():
+        return chosen.astype(int)
+    centres, unit = scene.metadata.spectral_axis()
+    if centres is not None and unit == "nm":
+        distances = np.nan_to_num(abs(centres[usable, None] - _TRUE_COLOUR), nan=np.inf)
+        if distances.min(axis=0).max() < 70 and len(set(distances.argmin(axis=0))) == 3:
+            return usable[distances.argmin(axis=0)]
+    return usable[:3] if len(usable) <= 4 else usable[np.array([3, 2, 1]) * len(usable) // 4]
+
+
+def _fullest(overview: HostArray, side: int) -> tuple[int, int]:
+    """The middle of the square with the most real pixels, and of those the most central."""
+    first = overview[:, :, 0]
+    real = np.isfinite(first) & (first != first[0, 0])  # a corner's value may be undeclared fill
+    share = uniform_filter(real.astype(float), side, mode="constant")
+    rows, cols = np.nonzero(share >= share.max() - 0.05)
+    nearest = np.argmin(np.hypot(rows - len(first) / 2, cols - first.shape[1] / 2))
+    return int(rows[nearest]), int(cols[nearest])
