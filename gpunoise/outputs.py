@@ -44,6 +44,16 @@ def require_space(path: Path, needed: int) -> None:
         )
 
 
+def try_space(scratch: Path, needed: int) -> None:
+    """Take `needed` bytes and give them back, which also meets quotas and limits on file size."""
+    with scratch.open("xb") as stream:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(stream.fileno(), 0, needed)
+        else:
+            stream.truncate(needed)
+    scratch.unlink()
+
+
 @contextlib.contextmanager
 def explaining_failure(path: Path) -> Iterator[None]:
     """Turn what a library raises when the disk fails into one line about `path`."""

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import gpunoise as gn
 from gpunoise.backend import cuda
+from gpunoise.cli.app import main
 
 settings.register_profile(
     "seeded",
@@ -61,3 +62,27 @@ def rng():
 def denoise(request):
     """`gn.denoise` with each kind of method in turn."""
     return partial(gn.denoise, method=request.param)
+
+
+@pytest.fixture
+def folder(monkeypatch, tmp_path):
+    """An empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, folder):
+    """Run a command line. Returns its exit status or message, and its output.
+
+    `run.errors` is what it wrote to standard error.
+    """
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["gpunoise", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, run.errors = capsys.readouterr()
+        return stopped.value.code, out
+
+    return run

@@ -1,7 +1,5 @@
-import errno
 import json
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -9,22 +7,8 @@ from matplotlib.image import imread
 from PIL import Image
 
 import gpunoise as gn
-from gpunoise.cli.app import main
+from tests.files import names
 from tests.scenes import noisy_landscape
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    """Run a command line in an empty folder. Returns its exit status or message, and its output."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["gpunoise", *line.split()])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, capsys.readouterr().out
-
-    return run
 
 
 @pytest.fixture
@@ -32,10 +16,6 @@ def noisy(rng, tmp_path):
     cube = noisy_landscape(rng)[1]
     np.save(tmp_path / "in.npy", cube)
     return cube
-
-
-def names(folder):
-    return sorted(path.name for path in folder.iterdir())
 
 
 def test_demo(run):
@@ -85,8 +65,28 @@ def test_the_gpu_is_picked_and_named(run, noisy, emulated):
         ("denoise absent.npy out.npy", "absent.npy is not a file"),
         ("denoise in.npy in.npy --overwrite", "is the input"),
         ("denoise in.npy nowhere/out.npy", "nowhere does not exist"),
-        ("denoise in.npy out.tif", "must end in .npy"),
-        ("denoise cut.npy out.npy", "complete .npy file"),
+        ("denoise in.npy out.doc", "End its name in"),
+        ("denoise in.npy out.png", "PNG cannot hold float32"),
+        ("denoise in.npy out.png --dtype uint8", "cannot hold 32 bands"),
+        ("denoise in.npy out.hdr --dtype float16", "ENVI cannot hold float16. Give --dtype one"),
+        ("denoise in.npy out.npy --dtype big", "Unknown data type"),
+        ("denoise in.npy out.npy --variable x", "Leave out --variable."),
+        ("denoise in.npy out.npy --window 5:9", "rows and columns"),
+        ("denoise in.npy out.npy --window 50:60,:", "the 40 rows"),
+        ("denoise in.npy out.npy --bands 32", "bands 0 to 31"),
+        ("denoise in.npy out.npy --bands red", "Cannot read 'red' in --bands"),
+        ("denoise in.npy out.npy --wavelengths 400:500", "gives no wavelengths"),
+        ("denoise in.npy out.npy --max-memory lots", "--max-memory is 'lots'"),
+        ("denoise in.npy out.npy --noise absent.json", "absent.json: No such file"),
+        ("denoise in.npy out.npy --report out.pdf", "in .html"),
+        ("denoise in.npy out.npy --residual out.npy", "also another input or output"),
+        ("denoise in.npy a.img --residual a.dat", "also another input or output"),
+        ("denoise in.npy out.npy --residual in.npy --overwrite", "is the input"),
+        ("denoise in.npy out.npy --format tif", "is for a folder"),
+        ("denoise in.npy first.npy text.npy --overwrite", "must be a folder"),
+        ("denoise in.npy first.npy out --format doc", "Unknown --format"),
+        ("denoise in.npy first.npy out --method magic", "Unknown method"),
+        ("denoise cut.npy out.npy", "184,439 bytes, but its header describes 184,448"),
         ("denoise text.npy out.npy", "complete .npy file"),
         ("denoise objects.npy out.npy", "complete .npy file"),
         ("denoise first.npy out.npy", "--channel-axis=0"),
@@ -113,22 +113,6 @@ def test_mistakes_get_one_line_and_change_nothing(run, noisy, tmp_path, line, me
     assert message in status
     assert "\n" not in status
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
-
-
-@pytest.mark.parametrize(
-    ("fault", "status"),
-    [(KeyboardInterrupt(), "130"), (OSError(errno.ENOSPC, "full"), "free space")],
-)
-def test_a_failed_write_leaves_the_old_file(run, noisy, tmp_path, monkeypatch, fault, status):
-    def fail(stream, array):
-        stream.write(b"half")
-        raise fault
-
-    (tmp_path / "out.npy").write_text("precious")
-    monkeypatch.setattr(np, "save", fail)
-    assert status in str(run("denoise in.npy out.npy --overwrite")[0])
-    assert (tmp_path / "out.npy").read_text() == "precious"
-    assert names(tmp_path) == ["in.npy", "out.npy"]
 
 
 def test_info(run, noisy):

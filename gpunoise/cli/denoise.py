@@ -23,12 +23,11 @@ def _text(metavar: str, help: str) -> Any:
 
 
 def denoise(
-    paths: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="IN... OUT",
-            help="A file and the file to write, or files and folders and the folder to write to.",
-        ),
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="IN", help="A file, or several files and folders.")
+    ],
+    output: Annotated[
+        str, typer.Argument(metavar="OUT", help="The file to write, or the folder for several.")
     ],
     method: options.Method = "auto",
     effort: Annotated[str | None, _text("LEVEL", "low, normal (the default) or high.")] = None,
@@ -70,8 +69,6 @@ def denoise(
     JPEG, as the name's ending says. No-data pixels and bad bands stay as they are. OUT appears only
     when it is complete, and IN is never replaced.
     """
-    if len(paths) < 2:
-        raise typer.BadParameter("give the output too, as in: gpunoise denoise in.hdr out.hdr")
     from gpunoise.cli import batch
     from gpunoise.cli.job import Settings
     from gpunoise.cli.selection import Selection
@@ -87,4 +84,4 @@ def denoise(
         dtype,
         overwrite,
     )
-    batch.run([Path(path) for path in paths[:-1]], paths[-1], format, residual, report, settings)
+    batch.run(sources, output, format, residual, report, settings)

@@ -22,7 +22,7 @@ EXPECTED = (
 """What bad input or a failing machine raises. All else is a bug, and keeps its traceback."""
 
 _KEYWORD = re.compile(
-    r"(?<= )(?:(channel_axis|max_memory|nodata)(?![\w/\\-]|\.\w)"
+    r"(?<![^ ])(?:(channel_axis|max_memory|nodata)(?![\w/\\-]|\.\w)"
     r"|(variable|dtype|overwrite|scheduler|sigma|noise|method|device|effort|fill)(?==))"
     r"(=True\b|=(?![\w'\"-]))?"
 )

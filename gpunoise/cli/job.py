@@ -117,16 +117,13 @@ def denoise_file(
     if job.report is not None:
         from gpunoise.report import page
 
-        noise = found[0].noise
-        if noise is None:
-            with terminal.progress_bar() as progress:
-                noise = gpunoise.fit_noise(scene, device=device, progress=progress)
-            findings = describe.findings(scene, found[0]._replace(noise=noise))
+        noise = found[0].noise or gpunoise.fit_noise(scene, device=device)
+        findings = describe.findings(scene, found[0]._replace(noise=noise))
         tiles = f" in {found[0].tiles} tiles" * (found[0].tiles > 1)
-        summary = f"Denoised by {settings.method}{tiles}, and saved as {job.output.name} in {target.dtype}."
+        how = f"Denoised by {settings.method}{tiles}, into {job.output.name} ({target.dtype})."
         facts = describe.scene(scene, values=False)
         run = page.Run(
-            job.source.name, summary, scene, samples, noise, findings, cautions, facts, seconds
+            job.source.name, how, scene, samples, noise, findings, cautions, facts, seconds
         )
         with replacing(job.report, settings.overwrite) as stand_in:
             stand_in.write_text(page.render(run), encoding="utf-8")

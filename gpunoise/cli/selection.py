@@ -77,7 +77,7 @@ def _slices(text: str, option: str) -> list[slice]:
         if found := re.fullmatch(r"(\d+)(?:-(\d+))?", part):
             slices.append(slice(int(found[1]), int(found[2] or found[1]) + 1))
         elif found := re.fullmatch(r"(-?\d+)?:(-?\d+)?(?::([1-9]\d*)?)?", part):
-            slices.append(slice(*(number and int(number) for number in found.groups())))
+            slices.append(slice(*(int(number) if number else None for number in found.groups())))
         else:
             raise ValueError(f"Cannot read {part!r} in {option}. Write START:STOP, as in 100:200.")
     return slices

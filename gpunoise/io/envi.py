@@ -98,7 +98,7 @@ def _values(header: Header, path: Path) -> tuple[RawArray, str]:
     interleave = interleave or "bsq" * (shape[2] == 1)
     if interleave not in INTERLEAVES:
         raise ValueError(f"{path} has interleave = {interleave!r}. It must be bsq, bil or bip.")
-    stored = np.dtype(_TYPES[code]).newbyteorder("<>"[byte_order])
+    stored = np.dtype(_TYPES[code]).newbyteorder(">" if byte_order else "<")
     offset = integer("header offset", 0, "0")
     return RawArray(path, shape, stored, INTERLEAVES[interleave], offset), interleave
 
@@ -174,7 +174,7 @@ class EnviWriter(Writer):
         return super().lost() + ["mask"] * (self.scene.mask is not None)
 
     def place_for_values(self, files: Sequence[Path]) -> RawArray:
-        stored = self.scene.dtype.newbyteorder("<>"[self.big_endian])
+        stored = self.scene.dtype.newbyteorder(">" if self.big_endian else "<")
         order = INTERLEAVES[self.interleave]
         return RawArray(files[-2], self.scene.shape, stored, order, self.offset)
 

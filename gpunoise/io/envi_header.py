@@ -10,6 +10,7 @@ _FIELD = re.compile(
     re.MULTILINE | re.DOTALL | re.VERBOSE,
 )
 _COMMENT = re.compile(r"^[ \t]*;.*\n?", re.MULTILINE)
+_SWALLOWED = re.compile(r"\n\s*(wavelength|fwhm|bbl|band names|map info|data \w+ values)\s*=\s*\{")
 _MOST_BYTES = 64 << 20
 
 
@@ -33,9 +34,9 @@ class Header:
         fields = {}
         for match in _FIELD.finditer(text):
             key, value = " ".join(match["key"].lower().split()), match["value"].strip()
-            if value.startswith("{") and not value.endswith("}"):
+            if value.startswith("{") and (not value.endswith("}") or _SWALLOWED.search(value)):
                 raise ValueError(
-                    f"{path} ends inside the braces of {key!r}. Copy the complete header again."
+                    f"{path} never closes the braces of {key!r}. Mend it, or copy it again."
                 )
             fields[key] = value
         return cls(fields, comments)

@@ -60,7 +60,7 @@ def read(path: Path, variable: str | None, channel_axis: int | None) -> Scene:
 
 
 class PictureWriter(Writer):
-    dtypes, compresses = ("uint8", "uint16"), True
+    dtypes = ("uint8", "uint16")
 
     def __init__(self, path: Path, scene: Scene) -> None:
         super().__init__(path, scene)

@@ -45,7 +45,7 @@ class RasterArray(LazyArray):
             for down, across in itertools.product(
                 _runs(rows, height * tall), _runs(cols, width * blocks)
             ):
-                box = [(lines[0], lines[-1] + 1) for lines in (rows[down], cols[across])]
+                box = tuple((lines[0], lines[-1] + 1) for lines in (rows[down], cols[across]))
                 planes = self._planes(box, bands)[:, :: rows.step, :: cols.step]
                 values[down, across] = reordered(planes.transpose(1, 2, 0), (0, 1, 2), self.dtype)
         return values

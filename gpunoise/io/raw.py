@@ -32,7 +32,7 @@ class RawArray(LazyArray):
         self.path, self.shape, self.stored = path.absolute(), shape, stored
         self.order, self.offset, self.dtype = order, offset, stored.newbyteorder("=")
         self.contiguous = True
-        """Whether windows are put in C order, which a reader that turns them back can do without."""
+        """Whether windows are put in C order. A reader that turns them back has no use for it."""
 
     def allocate(self) -> "RawArray":
         """Make the file, with its full length."""

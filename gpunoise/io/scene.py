@@ -107,7 +107,7 @@ class Scene:
             absent |= self.mask[rows, cols, bands if self.mask.shape[2] > 1 else slice(None)]
         for band in self.metadata.alpha_bands():
             alpha = np.s_[:, :, band : band + 1]
-            every = bands.indices(self.shape[2]) == (0, self.shape[2], 1)
+            every = len(window) == 2 or bands.indices(self.shape[2]) == (0, self.shape[2], 1)
             absent |= np.asarray(values[alpha] if every else self.data[rows, cols, alpha[2]]) == 0
         return absent
 

@@ -33,21 +33,28 @@ def read(path: Path, variable: str | None, channel_axis: int | None) -> Scene:
         with reading(path):
             dataset = rasterio.open(path.absolute(), driver="GTiff")
         with dataset:
-            if dataset.colorinterp[0].name == "palette":
+            # GDAL also makes up a palette for a grey picture in which zero is white.
+            inverted = "MINISWHITE" in dataset.tags(ns="IMAGE_STRUCTURE")
+            if dataset.colorinterp[0].name == "palette" and not inverted:
                 raise ValueError(f"{path} holds palette indices. Convert it to RGB.")
             _check_complete(path, dataset)
             # ImageJ writes only the first page's header for a large stack.
             imagej = re.search(
                 r"^images=", dataset.tags().get("TIFFTAG_IMAGEDESCRIPTION", ""), re.M
             )
-            pages = dataset.tags(ns="SUBDATASETS") or (imagej and dataset.count == 1)
-            if not pages:
+            if not _has_more_pages(dataset) and not (imagej and dataset.count == 1):
                 return _scene(path, dataset)
             place = Place.of_dataset(dataset)
     from gpunoise.io import tiff_stack
 
     scene = tiff_stack.read(path, channel_axis)
     return replace(scene, metadata=replace(scene.metadata, place=place))
+
+
+def _has_more_pages(dataset: Any) -> bool:
+    """Other than thumbnails. GDAL describes a page as in "Page 2 (640P x 480L x 1B)"."""
+    widths = re.findall(r"\((\d+)P x", " ".join(dataset.tags(ns="SUBDATASETS").values()))
+    return sum(int(width) >= dataset.width for width in widths) > 1
 
 
 def _scene(path: Path, dataset: Any) -> Scene:
@@ -84,11 +91,13 @@ def _check_complete(path: Path, dataset: Any) -> None:
 
 def _options(dataset: Any) -> dict[str, Any]:
     """How the file is laid out. Lossy compression gives way to one that loses nothing."""
-    structure, options = dataset.tags(ns="IMAGE_STRUCTURE"), {}
+    structure, options = dataset.tags(ns="IMAGE_STRUCTURE"), dict[str, Any]()
     if dataset.profile.get("tiled"):
         height, width = dataset.block_shapes[0]
         if height % 16 == 0 and width % 16 == 0:
             options |= {"tiled": True, "blockysize": height, "blockxsize": width}
+    if "MINISWHITE" in structure:
+        options["photometric"] = "MINISWHITE"
     if compression := structure.get("COMPRESSION"):
         options["compress"] = compression if compression in _LOSSLESS else "DEFLATE"
         options["predictor"] = int(structure.get("PREDICTOR", 1))
@@ -107,7 +116,6 @@ class TiffWriter(Writer):
         self.options = dict(self.source.options) if self.source else {}
         if self.options.get("predictor") == 3 and scene.dtype.kind != "f":
             self.options["predictor"] = 2
-        self.compresses = "compress" in self.options
         if scene.shape[2] > 65535:
             raise ValueError(f"A TIFF cannot hold {scene.shape[2]} bands. Choose another format.")
 
@@ -121,15 +129,17 @@ class TiffWriter(Writer):
         if self.source and scene.origin:
             before = scene.origin.metadata
             same = (metadata.fields, metadata.bands) == (before.fields, before.bands)
-            same = same and (scene.cut is None or scene.cut[2] == tuple(range(bands)))
-            tags = self.source.tags if same and bands == scene.origin.shape[2] else tags
+            if same and scene.cut is None:
+                tags = self.source.tags
+            else:
+                tags.add_domains(self.source.tags, scene.band_numbers)
         usable = scene.nodata is not None and holds(scene.dtype, scene.nodata)
-        profile = self.options | {
+        profile = {
             "interleave": "pixel" if metadata.interleave == "bip" else "band",
             "photometric": "RGB" if tags.colours[:3] == ("red", "green", "blue") else "MINISBLACK",
             "nodata": scene.nodata if usable else None,
             "bigtiff": "IF_SAFER",
-        }
+        } | self.options
         with gdal() as rasterio:
             with rasterio.open(
                 files[-1], "w", "GTiff", cols, rows, bands, dtype=scene.dtype.name, **profile

@@ -48,7 +48,7 @@ class _Pages(LazyArray):
 
     def __init__(self, path: Path, offsets: list[int], series: Any, axes: Axes) -> None:
         self.path, self.offsets, self.axes = path.absolute(), offsets, axes
-        self.page_shape = (*series.shape[-2:], 1)
+        self.page_shape = series.shape[-2], series.shape[-1], 1
         self.shape = axes.scene_shape((len(offsets), *series.shape[-2:]))
         self.dtype = np.dtype(series.dtype).newbyteorder("=")
 

@@ -11,6 +11,8 @@ from gpunoise.io.metadata import Metadata, as_unicode, spelled, split_list
 
 _STALE = re.compile(r"STATISTICS_|TIFFTAG_(MIN|MAX)SAMPLEVALUE")
 _REPEATED = re.compile(r"Band_\d+|DEFAULT_BANDS")
+_OF_LAYOUT = re.compile(r'\{"shape":|ImageJ=|<\?xml[^>]*>.*?<OME ', re.DOTALL)
+"""Descriptions that tell other readers the shape, and would mislead them about another file."""
 _OTHER_DOMAINS = ("IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "RPC")
 _SYNONYMS = {
     **dict.fromkeys(("wavelength", "wavelengths", "central_wavelength"), names.WAVELENGTH),
@@ -48,7 +50,7 @@ class Tags:
             [domains(band) for band in dataset.indexes],
             tuple(text or "" for text in dataset.descriptions),
             tuple(text or "" for text in dataset.units),
-            tuple(colour.name for colour in dataset.colorinterp),
+            tuple(colour.name.replace("palette", "gray") for colour in dataset.colorinterp),
             dataset.scales,
             dataset.offsets,
         )
@@ -60,12 +62,22 @@ class Tags:
             dataset.colorinterp = [kinds.__members__.get(name, unknown) for name in self.colours]
         for band, domains in enumerate([self.scene, *self.bands]):
             for domain, tags in domains.items():
-                dataset.update_tags(band, domain, **{_key(k): as_unicode(tags[k]) for k in tags})
+                pairs = {_key(key): as_unicode(text) for key, text in tags.items()}
+                if domain and domain.startswith("xml:"):
+                    # It is one document, and rasterio can only write "key=value".
+                    pairs = dict(text.split("=", 1) for text in pairs.values() if "=" in text)
+                dataset.update_tags(band, domain, **pairs)
         for name in ("descriptions", "units"):
             if any(texts := getattr(self, name)):
                 setattr(dataset, name, [as_unicode(text) for text in texts])
         if any(scale != 1 for scale in self.scales) or any(self.offsets):
             dataset.scales, dataset.offsets = self.scales, self.offsets
+
+    def add_domains(self, source: "Tags", bands: tuple[int, ...]) -> None:
+        """Take from `source`, of which these `bands` remain, what no `Metadata` holds."""
+        owners = [source.scene, *(source.bands[band] for band in bands)]
+        for own, theirs in zip([self.scene, *self.bands], owners, strict=True):
+            own.update({domain: tags for domain, tags in theirs.items() if domain is not None})
 
     def as_metadata(self) -> tuple[dict[str, str], dict[str, tuple[str, ...]]]:
         """The fields and the bands of a `Metadata`."""
@@ -74,7 +86,7 @@ class Tags:
             name = _SYNONYMS.get(key.lower(), key)
             if name in names.NUMERIC and len(split_list(value.strip("[]"))) == len(self.bands):
                 bands[name] = split_list(value.strip("[]"))
-            elif not _REPEATED.fullmatch(key):
+            elif not _REPEATED.fullmatch(key) and not _OF_LAYOUT.match(value):
                 fields[name if name == names.WAVELENGTH_UNITS else key] = value
         for key in dict.fromkeys(key for domains in self.bands for key in domains[None]):
             bands[_SYNONYMS.get(key.lower(), key)] = self._column(None, key)

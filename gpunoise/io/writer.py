@@ -18,7 +18,8 @@ class Writer:
 
     dtypes: ClassVar[Sequence[str]] = NUMBERS
     """The types that the format has, narrowest first."""
-    compresses = False
+    other_bytes = 1 << 18
+    """About what the file takes beside the scene's values."""
     gathering_order: tuple[int, ...] = (0, 1, 2)
     """The order of the axes in which `finish` reads values fastest, if they have no place."""
 

@@ -18,7 +18,7 @@ from gpunoise.io.lazy import split_key, strips, window_shape
 from gpunoise.io.raw import RawArray
 from gpunoise.io.scene import Scene
 from gpunoise.io.writer import Writer
-from gpunoise.outputs import check_output, explaining_failure, require_space, staging
+from gpunoise.outputs import check_output, explaining_failure, require_space, staging, try_space
 
 _COPY_BYTES = 128 << 20
 """A source in chunks of whole bands is decoded again for every strip, so strips are large."""
@@ -89,18 +89,21 @@ def create(
         warnings.warn(f"{name} cannot hold: {', '.join(lost[:8])}{more}.", stacklevel=3)
     with staging(writer.files, overwrite) as files:
         values = writer.place_for_values(files)
-        copies = 1 if values is not None or writer.compresses else 2
+        in_place = values is not None
         if values is None:
             # Libraries want whole blocks in their own order, so the windows are gathered first.
             gathered = files[0].with_suffix(".values")
             values = RawArray(gathered, scene.shape, scene.dtype, writer.gathering_order)
             values.contiguous = False
-        require_space(writer.path, copies * values.nbytes)
+        final = 0 if in_place else values.nbytes + writer.other_bytes
+        require_space(writer.path, values.offset + values.nbytes + final)
         with explaining_failure(writer.path):
             target = Target(writer.path, values.allocate(), encoder)
         yield target
         target.check_complete()
         with explaining_failure(writer.path):
+            if not in_place:  # on a full disk HDF5 crashes, and libtiff prints line upon line
+                try_space(files[0].with_suffix(".room"), final)
             writer.finish(files, replace(scene, data=values))
     share = encoder.limited / values.size
     if share > 1e-3 and not np.can_cast(like.dtype, scene.dtype):

@@ -16,6 +16,7 @@ from gpunoise.report.pictures import data_url
 _AFTER, _BEFORE, _REMOVED, _KEPT = "#0b62a4", "#a3a9b0", "#c2571a", "#eceef0"
 _STYLE: Any = {
     "font.size": 9,
+    "axes.formatter.useoffset": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -40,15 +41,12 @@ class Spectrum:
         positions, shown = self.positions[order], np.where(self.idle, np.nan, values)[order]
         # No line crosses a stretch without bands.
         steps = np.diff(positions)
-        gaps = np.flatnonzero(steps > 5 * np.median(steps)) + 1 if len(steps) > 30 else []
+        gaps: Any = np.flatnonzero(steps > 5 * np.median(steps)) + 1 if len(steps) > 30 else []
         positions, shown = (np.insert(line, gaps, np.nan) for line in (positions, shown))
-        axes.plot(
-            positions,
-            shown,
-            marker="o" if len(order) <= 30 else ".",
-            markersize=4 if len(order) <= 30 else 1.5,
-            **style,
-        )
+        # Markers are for few bands, and for a band that has no neighbour to be joined to.
+        present = np.pad(np.isfinite(shown), 1)
+        marked = (len(order) <= 30) | ~(present[:-2] | present[2:])
+        axes.plot(positions, shown, marker="o", markersize=3.5, markevery=marked.tolist(), **style)
 
     def frame(self, axes: Any) -> None:
         order = np.argsort(self.positions, kind="stable")
@@ -71,6 +69,7 @@ def curve(spectrum: Spectrum, values: HostArray, label: str) -> str:
     shown = values[~spectrum.idle & np.isfinite(values)]
     if shown.size and shown.min() > 0 and shown.max() > 20 * np.median(shown):
         axes.set_yscale("log")
+        axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
     elif not (shown < 0).any():
         axes.set_ylim(0, 1.08 * shown.max() if shown.any() else 1)
     axes.set(xlabel=spectrum.label, ylabel=label)

@@ -137,13 +137,13 @@ def _scene(run: Run, bands: _Bands) -> list[_Markup]:
         _tag("p", f"{shown}{thinned}. What was removed should show little of the scene."),
         _views(overview.before, overview.after),
     ]
-    # A band of nothing but noise shows nothing, so this takes one from the noisiest tenth.
+    # A band of nothing but noise shows nothing, so this takes one from the noisiest twentieth.
     removed = np.sqrt(np.nansum(detail.removed**2, axis=(0, 1)))
     changed = np.flatnonzero(removed > 0)
     if len(changed) and (len(overview.bands) > 1 or detail.before.size < np.prod(run.scene.shape)):
         spread = np.nanstd(detail.before[:, :, changed], axis=(0, 1))
         ranked = changed[np.argsort(spread / removed[changed])]
-        band = int(ranked[len(ranked) // 10])
+        band = int(ranked[len(ranked) // 20])
         (top, left), (rows, cols, _) = detail.corner, detail.before.shape
         where = f"rows {top} to {top + rows - 1} and columns {left} to {left + cols - 1}"
         parts += [
@@ -181,7 +181,9 @@ def _levels(bands: _Bands) -> list[_Markup]:
 
 
 def _spectra(detail: Sample, bands: _Bands) -> list[_Markup]:
-    rows, cols = np.nonzero(np.nansum(abs(detail.removed), axis=2) > 0)
+    # Not pixels that hardly changed, such as saturated ones.
+    change = np.nansum(abs(detail.removed), axis=2)
+    rows, cols = np.nonzero(change > 0.1 * change.mean())
     if len(bands.numbers) < 2 or not len(rows):
         return []
     order = np.argsort(np.nanmean(detail.before[rows, cols][:, ~bands.idle], axis=1))

@@ -12,7 +12,7 @@ from gpunoise.io.lazy import Window, as_range, as_slice
 from gpunoise.io.metadata import DEFAULT_BANDS, as_number, split_list
 from gpunoise.io.scene import equals
 
-_OVERVIEW_SIDE = 900
+_OVERVIEW_SIDE, _PROBE_SIDE = 900, 24
 _DETAIL_SIDE, _DETAIL_ELEMENTS = 300, 1 << 22
 _CHECK_SIDE = 48
 """Of the detail, when it serves only to judge the rounding."""
@@ -71,9 +71,8 @@ class Samples:
         if for_report:
             step = -(-max(rows, cols) // _OVERVIEW_SIDE)
             grid = range(0, rows, step), range(0, cols, step)
-            probe = Sample(
-                scene, *(axis[:: -(-len(axis) // 24)] for axis in grid), np.arange(bands)
-            )
+            down, across = (axis[:: -(-len(axis) // _PROBE_SIDE)] for axis in grid)
+            probe = Sample(scene, down, across, np.arange(bands))
             self.overview = Sample(scene, *grid, _shown_bands(scene, probe.before), filled)
             row, col = _fullest(self.overview.before, max(1, side // step))
             centre = row * step, col * step

@@ -1,6 +1,7 @@
 """Reading a scene from any container, and writing one with all its other variables."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ class Layout:
     open_tree: Opener
     """The source is opened again when its other variables are to be copied."""
     unportable: tuple[str, ...]
+    other_bytes: int
 
 
 class ContainerArray(LazyArray):
@@ -63,7 +65,8 @@ def read_scene(
             metadata, used = conventions.metadata_of(tree, name, axes)
             data = values_of(path, name, tree.variables[name], axes)
         others = tuple(other for other in tree.variables if other != name and other not in used)
-        layout = Layout(open_tree, tuple(n for n in others if not tree.variables[n].portable))
+        unportable = tuple(other for other in others if not tree.variables[other].portable)
+        layout = Layout(open_tree, unportable, sum(tree.variables[n].nbytes for n in others))
     return scene_of_file(
         data,
         metadata,
@@ -90,6 +93,9 @@ class ContainerWriter(Writer):
             banded = scene.shape[2] > 1 or bool(scene.metadata.bands)
             self.axes = Axes(((2, 0, 1) if self.bands_first else (0, 1, 2)) if banded else (0, 1))
         self.gathering_order = self.axes.order
+        if self.source:  # most other variables shrink with a window
+            share = math.prod(scene.shape[:2]) / math.prod(self.source.shape[:2])
+            self.other_bytes += int(share * self.source.layout.other_bytes)
 
     def lost(self) -> list[str]:
         foreign = self.source and self.source.format != self.format
@@ -143,7 +149,7 @@ def _cut(tree: Tree, source: Origin, scene: Scene) -> Tree:
     }
     of_bands, mapping = cubes.along(tree, name, scene.axes, 2), grids.mapping_of(tree, name)
 
-    def cut_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    def cut_attrs(attrs: Mapping[str, Any]) -> Mapping[str, Any]:
         return {
             key: _picked(value, bands) if conventions.is_of_each_band(key, value, count) else value
             for key, value in attrs.items()

@@ -63,9 +63,8 @@ def _variable(dataset: Any) -> Variable:
         dims = (dims[0] or base_name(dataset.name),)
     portable = (text or dtype.kind in "biuf") and dataset.shape is not None
     # NetCDF keeps a dataset without values for each dimension that has no coordinates.
-    portable &= b"not a netCDF variable" not in np.bytes_(
-        dataset.attrs.get("NAME", "") if dataset.is_scale else ""
-    )
+    if dataset.is_scale and "not a netCDF variable" in str(dataset.attrs.get("NAME")):
+        portable = False
     attrs = _attrs(dataset)
     return Variable(shape, dtype, values.__getitem__, dims, attrs, dataset, portable=portable)
 
@@ -168,7 +167,8 @@ def _copy_attrs(old: Any, new: Any, wanted: Mapping[str, Any], moved: Any) -> No
     """An attribute that has not changed keeps its exact type, which MATLAB and NetCDF check."""
     before = _attrs(old)
     for key in old.attrs:
-        if key in _OF_SCALES or (key in before and not _same(before[key], wanted.get(key))):
+        stated = key in before or key in wanted
+        if key in _OF_SCALES or (stated and not _same(old.attrs[key], wanted.get(key))):
             continue
         attr = old.attrs.get_id(key)
         copy = h5py.h5a.create(new.id, attr.name, attr.get_type().copy(), attr.get_space())

@@ -120,7 +120,7 @@ read = functools.partial(read_scene, "MAT", open_tree, _values)
 
 
 class MatWriter(ContainerWriter):
-    format, bands_first, compresses = "MAT", False, True
+    format, bands_first = "MAT", False
 
     def __init__(self, path: Path, scene: Scene) -> None:
         super().__init__(path, scene)
@@ -147,7 +147,7 @@ class MatWriter(ContainerWriter):
                 return savemat(stream, _as_structures(variables), long_field_names=True)
         stored = {name: _for_73(variable) for name, variable in variables.items()}
         parents = Tree(stored).for_another_format().groups if tree.native is None else {}
-        groups = {name: {"MATLAB_class": np.bytes_("struct")} for name in parents if name}
+        groups: Any = {name: {"MATLAB_class": np.bytes_("struct")} for name in parents if name}
         self.save_hdf5(Tree(stored, {"": {}} | groups, tree.native), path, _PREAMBLE_73)
 
 

@@ -130,7 +130,7 @@ def _datatype(variable: Variable) -> np.dtype[Any]:
 
 
 def _write(file: Any, name: str, variable: Variable, types: dict[str, Any]) -> None:
-    old, options = variable.native, {}
+    old, options = variable.native, dict[str, Any]()
     datatype: Any = str if variable.is_text else _datatype(variable)
     if old is None:
         dims = tuple(map(partial(_dimension, file), variable.dims, variable.shape))

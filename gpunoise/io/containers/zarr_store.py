@@ -64,7 +64,7 @@ read = partial(read_scene, "Zarr", open_tree, partial(ContainerArray, read_block
 
 
 class ZarrWriter(ContainerWriter):
-    format, dtypes, compresses = "Zarr", ALL_TYPES, True
+    format, dtypes = "Zarr", ALL_TYPES
 
     def save(self, tree: Tree, path: Path) -> None:
         root = tree.native

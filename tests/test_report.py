@@ -1,0 +1,91 @@
+import base64
+import io
+import os
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.files import counts, listed, rich_fields, save_envi
+
+MARKUP = "</td></title><script>document.title='x'</script><img src=//a onerror=alert(1)>&\"$^$"
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.text, self.pictures = [], "", []
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        if tag == "img":
+            kind, content = re.fullmatch("data:(.+);base64,(.+)", dict(attributes)["src"]).groups()
+            self.pictures.append((kind, base64.b64decode(content)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def report(run):
+    def report(cube, options="", **fields):
+        save_envi("in.img", cube, **fields)
+        assert run(f"denoise in.hdr out.hdr --report r.html --device cpu {options}")[0] == 0
+        return Page(Path("r.html").read_text("utf-8"))
+
+    return report
+
+
+def test_the_page_shows_the_run(report, rng):
+    noisy = counts(rng)[1]
+    noisy[:4], noisy[4:, 9, 7] = -9999, 0
+    page = report(noisy, **rich_fields(20) | {"data_gain_values": listed([0.5] * 20)})
+    assert "dead lines in 1 of 20 bands" in page.text
+    assert float(re.search(r"Median σ \(after gains\)\s*([\d.]+)", page.text)[1]) == pytest.approx(
+        60, rel=0.1
+    )
+    views = [np.asarray(Image.open(io.BytesIO(v)), float) for k, v in page.pictures if "png" in k]
+    charts = [ElementTree.fromstring(svg) for kind, svg in page.pictures if "svg" in kind]
+    assert (len(views), len(charts)) == (6, 5)
+    before, after, removed = views[:3]
+    assert (before[..., 3] == 0).sum() == 4 * 36
+    change = (before - after)[4:, :, :3].ravel()
+    assert np.corrcoef(change, removed[4:, :, :3].ravel())[0, 1] > 0.9
+
+
+def test_header_text_stays_text(report, rng):
+    texts = {"description": MARKUP, "wavelength_units": MARKUP, "<b>key": 1, "map_info": MARKUP}
+    texts |= dict.fromkeys(("band_names", "band_units"), listed([MARKUP] * 20))
+    page = report(counts(rng)[1], **rich_fields(20) | texts)
+    assert page.text.count(MARKUP) == 24
+    assert not {"script", "b", "a", "link"} & set(page.tags)
+    assert page.tags.count("img") == 11
+    if browser := shutil.which("chromium") or shutil.which("google-chrome"):
+        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
+        flags += " --disable-background-networking --disable-component-update --dump-dom"
+        flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+        profile, address = (
+            f"--user-data-dir={Path('profile').absolute()}",
+            Path("r.html").absolute(),
+        )
+        command = [browser, *flags.split(), profile, address.as_uri()]
+        shown = subprocess.run(command, capture_output=True, timeout=60, check=True).stdout.decode()
+        assert "<title>in.hdr: noise report</title>" in shown
+        assert Page(shown).text.count(MARKUP) == 24
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [((30, 30, 1), ""), ((1, 69, 20), ""), ((2, 2, 5), ""), ((24, 24, 2), "--method nmog-tucker")],
+)
+def test_any_scene_gets_a_page(report, rng, shape, options):
+    page = report(counts(rng, shape)[1], options)
+    assert " × ".join(map(str, shape)) in page.text
+    assert "nan" not in page.text.lower().replace("nanometers", "")
