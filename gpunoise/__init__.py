@@ -9,10 +9,12 @@ if TYPE_CHECKING:
     from gpunoise import io, metrics, simulate, wavelets
     from gpunoise.api import bgmm_tucker, nmog_tucker
     from gpunoise.denoisers import Findings
+    from gpunoise.denoisers.classical.epll.prior import PatchPrior
     from gpunoise.denoisers.tucker.result import NoiseMixture, TuckerFit
     from gpunoise.estimate import NoiseReport, fit_wavelet_mixture
     from gpunoise.noise.diagonal_detail import WaveletMixture
     from gpunoise.noise.model import NoiseModel
+    from gpunoise.priors import fit_patch_prior
     from gpunoise.scenes.denoising import denoise
     from gpunoise.scenes.measuring import blind_psnr, estimate_sigma, fit_noise, noise_report
 
@@ -24,6 +26,7 @@ __all__ = [
     "NoiseMixture",
     "NoiseModel",
     "NoiseReport",
+    "PatchPrior",
     "TuckerFit",
     "WaveletMixture",
     "bgmm_tucker",
@@ -31,6 +34,7 @@ __all__ = [
     "denoise",
     "estimate_sigma",
     "fit_noise",
+    "fit_patch_prior",
     "fit_wavelet_mixture",
     "io",
     "metrics",
@@ -50,6 +54,8 @@ _HOMES = {
     "denoise": "scenes.denoising",
     "fit_noise": "scenes.measuring",
     "nmog_tucker": "api",
+    "PatchPrior": "denoisers.classical.epll.prior",
+    "fit_patch_prior": "priors",
     "NoiseModel": "noise.model",
     "NoiseReport": "estimate",
     "blind_psnr": "scenes.measuring",

@@ -3,19 +3,31 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
-from gpunoise.backend.arrays import as_array, to_host, working_on
+import numpy as np
+
+from gpunoise.backend.arrays import HostArray, working_on
 from gpunoise.backend.memory import require_memory
-from gpunoise.denoisers import Progress
-from gpunoise.denoisers.auto.run import EFFORTS, denoise_cube, fit_noise_model
+from gpunoise.denoisers import IN_TILES, Progress, silently
+from gpunoise.denoisers.auto.run import EFFORTS, denoise_cube, fill_the_rest, fit_noise_model
+from gpunoise.denoisers.classical.bandwise import denoise_bands
+from gpunoise.denoisers.classical.epll.prior import PatchPrior
 from gpunoise.denoisers.tucker.fit import fit_tucker
 from gpunoise.denoisers.tucker.result import TuckerFit
 from gpunoise.denoisers.tucker.settings import Settings
 from gpunoise.errors import ConvergenceWarning
+from gpunoise.estimate import best_levels
 from gpunoise.inputs import Cube, as_cube
+from gpunoise.noise.fill import without_fill
 from gpunoise.noise.levels import MAX_BANDS
 from gpunoise.noise.model import NoiseModel
+from gpunoise.noise.survey import Survey, survey
+from gpunoise.options import BANDWISE, check_options, given_noise, picture_method
+
+MAX_PIXELS = 1 << 30
+"""The kernels name a patch with 32 bits."""
 
 
 def bgmm_tucker(
@@ -80,7 +92,7 @@ def bgmm_tucker(
     )
     settings.check(checked.shape)
     with _on_device(checked, device) as moved:
-        fit = fit_tucker(moved, settings, progress or _silently)
+        fit = fit_tucker(moved, settings, progress or silently)
     if not fit.converged and tolerance > 0:
         warnings.warn(settings.unsettled, ConvergenceWarning, stacklevel=2)
     return fit
@@ -107,7 +119,7 @@ def fit_noise(
     The arguments are as for `bgmm_tucker`.
     """
     with _on_device(as_cube(cube, channel_axis, missing, nodata), device) as moved:
-        return fit_noise_model(moved, progress or _silently)
+        return fit_noise_model(moved, progress or silently)
 
 
 def _auto(
@@ -135,26 +147,46 @@ def _auto(
     checked = as_cube(cube, channel_axis, missing, nodata)
     given = given_noise(noise, sigma, checked.shape[2])
     with _on_device(checked, device) as moved:
-        denoised = denoise_cube(moved, given, effort, fill, progress or _silently, on_noise)
+        denoised = denoise_cube(moved, given, effort, fill, progress or silently, on_noise)
         return checked.restore(denoised, masked=not fill)
 
 
-def given_noise(noise: Any, sigma: Any, bands: int) -> NoiseModel | None:
-    if noise is not None and sigma is not None:
-        raise TypeError("Give either noise= or sigma=, not both.")
-    if sigma is not None:
-        return NoiseModel.of_sigma(to_host(as_array(sigma)), bands)
-    if noise is not None and not isinstance(noise, NoiseModel):
-        raise TypeError(
-            f"noise= takes a NoiseModel, not a {type(noise).__name__}. Get one from fit_noise or "
-            "NoiseModel.load, or give a level as sigma=."
-        )
-    if noise is not None and len(noise.sigma) != bands:
-        raise ValueError(
-            f"The noise model has {len(noise.sigma)} bands, and the data has {bands}. Fit it on a "
-            "scene with the same bands, or check channel_axis."
-        )
-    return noise
+def _band_by_band(
+    name: str,
+    cube: Any,
+    *,
+    prior: PatchPrior | None = None,
+    noise: NoiseModel | None = None,
+    sigma: Any = None,
+    fill: bool = False,
+    channel_axis: int | None = None,
+    missing: Any = None,
+    nodata: float | None = None,
+    device: str | None = None,
+    progress: Progress | None = None,
+) -> Any:
+    method = picture_method(name, prior)
+    checked, progress = as_cube(cube, channel_axis, missing, nodata), progress or silently
+    given = given_noise(noise, sigma, checked.shape[2])
+    with _on_device(checked, device) as moved:
+        progress("Reading", 0, 1)
+        found = survey(without_fill(moved))
+        levels = band_levels(found, given, progress)
+        denoised = denoise_bands(found, levels, method, fill, progress)
+        if fill:
+            fill_the_rest(found.cube, found.active, denoised)
+        return checked.restore(denoised, masked=not fill)
+
+
+def band_levels(
+    found: Survey, given: NoiseModel | None, progress: Progress, pictures: Cube | None = None
+) -> HostArray:
+    """The `given` levels, and estimates for the rest. An excerpt may have other `pictures`."""
+    levels = np.zeros(found.cube.shape[2]) if given is None else given.sigma
+    if levels[found.active].all():
+        return levels
+    progress("Measuring the noise", 0, 1)
+    return np.where(levels > 0, levels, best_levels(pictures or found.cube, found.cube))
 
 
 @contextlib.contextmanager
@@ -165,43 +197,23 @@ def _on_device(cube: Cube, device: str | None) -> Iterator[Cube]:
             f"The cube has {cube.shape[2]} bands, and the limit is {MAX_BANDS}. Check "
             "channel_axis, or denoise it in groups of bands."
         )
+    if cube.shape[0] * cube.shape[1] > MAX_PIXELS:
+        raise MemoryError(f"At most {MAX_PIXELS:,} pixels are held at once. {IN_TILES}")
     with working_on(cube.values, device) as xp:
         moved_bytes = 0 if xp is cube.xp else cube.values.nbytes
-        require_memory(xp, moved_bytes + cube.result_bytes, "Denoise the cube in parts.")
+        require_memory(xp, moved_bytes + cube.result_bytes, IN_TILES)
         yield cube.on(xp)
-
-
-def _silently(stage: str, done: int, total: int) -> None:
-    """The default for `progress`."""
 
 
 METHODS: dict[str, Callable[..., Any]] = {
     "auto": _auto,
     "bgmm-tucker": lambda cube, **settings: bgmm_tucker(cube, **settings).denoised,
     "nmog-tucker": lambda cube, **settings: nmog_tucker(cube, **settings).denoised,
+    **{name: partial(_band_by_band, name) for name in BANDWISE},
 }
 
 
 def denoise(cube: Any, method: str = "auto", **options: Any) -> Any:
-    """Remove the noise from a cube or a picture, with nothing to tune.
-
-    The result has the input's shape, units, library and device. It is float64 for float64 and
-    for integers wider than 16 bits, and float32 otherwise.
-
-    Args:
-        cube: (rows, cols, bands) or (rows, cols): a NumPy or CuPy array, or a torch tensor.
-        method: "auto", "bgmm-tucker" or "nmog-tucker".
-        options: channel_axis, missing, nodata, device and progress, as for `bgmm_tucker`, and
-            the method's own settings. Those of "auto" follow.
-        effort: "low", "normal" or "high", which trades time for quality.
-        fill: Whether missing values are inpainted, instead of coming back as they went in.
-        sigma: The noise's standard deviation, if it is known: one, or one for each band.
-        noise: A `NoiseModel` from `fit_noise` on another scene of the same sensor.
-    """
-    if method not in METHODS:
-        raise ValueError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
-    if method != "auto" and (own := sorted({"effort", "fill", "noise", "sigma"} & set(options))):
-        raise TypeError(
-            f"Cannot set {', '.join(own)} for {method}: only the method 'auto' has that."
-        )
+    """The method on an array that is held whole. `gpunoise.denoise` explains the options."""
+    check_options(method, options)
     return METHODS[method](cube, **options)

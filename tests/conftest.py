@@ -64,6 +64,16 @@ def denoise(request):
     return partial(gn.denoise, method=request.param)
 
 
+@pytest.fixture(params=[False, True], ids=["forward", "reversed"])
+def _either_order(request, monkeypatch, xp):
+    """The emulator runs its threads first to last, then last to first."""
+    from tests.emulator import kernels
+
+    if request.param and not hasattr(xp, "_source"):
+        pytest.skip("only the emulator has an order")
+    monkeypatch.setattr(kernels, "reversed_order", request.param)
+
+
 @pytest.fixture
 def folder(monkeypatch, tmp_path):
     """An empty working folder."""

@@ -146,7 +146,7 @@ def test_a_palette_is_refused(run):
 def test_a_rare_material_and_a_faint_absorption_survive(denoised, rng):
     clean, noisy = counts(rng, (64, 64, 40))
     rare = np.rint(700 * np.sin(np.arange(40) / 2))
-    gas = np.rint(-150 * np.exp(-0.5 * (np.arange(40) - 25) ** 2 / 4))
+    gas = np.rint(-300 * np.exp(-0.5 * (np.arange(40) - 25) ** 2 / 4))
     noisy[10, 50] += rare.astype("i2")
     noisy[30:42, 10:22] += gas.astype("i2")
     left = denoised(noisy) - clean

@@ -44,6 +44,7 @@ def test_every_command_takes_every_format(run, rng, ending):
     levels = json.loads(run(f"estimate a{ending} --json --device cpu")[1])["bands"]
     assert_allclose([band["sigma"] for band in levels], gn.estimate_sigma(cube), rtol=1e-4)
     assert "Signal:" in run(f"fit-noise a{ending} --device cpu")[1]
+    assert "MPSNR" in run(f"compare a{ending} --method auto --bands 4: --band 19 --device cpu")[1]
     assert run(f"denoise a{ending} b{ending} --device cpu")[0] == 0
     expected = np.rint(gn.denoise(cube)).astype("i2")
     assert_array_equal(gn.io.read("b" + ending).data, expected, strict=True)

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from gpunoise.cli import commands, denoise, failures
+from gpunoise.cli import commands, compare, denoise, failures
 
 app = typer.Typer(
     help="Measure and remove noise in images and hyperspectral cubes.",
@@ -20,6 +20,7 @@ app.command()(commands.demo)
 app.command(epilog=denoise.EXAMPLES)(denoise.denoise)
 app.command()(commands.fit_noise)
 app.command()(commands.estimate)
+app.command()(compare.compare)
 app.command()(commands.info)
 
 

@@ -34,6 +34,7 @@ def denoise(
     fill: Annotated[bool, typer.Option("--fill", help="Inpaint missing values.")] = False,
     sigma: Annotated[float | None, _text("VALUE", "The noise level, if it is known.")] = None,
     noise: Annotated[Path | None, _text("FILE", "A noise model from fit-noise.")] = None,
+    prior: Annotated[Path | None, _text("FILE", "For EPLL: a saved PatchPrior.")] = None,
     variable: options.Variable = None,
     channel_axis: options.ChannelAxis = None,
     nodata: options.NoData = None,
@@ -74,8 +75,14 @@ def denoise(
     from gpunoise.cli.selection import Selection
 
     model = None if noise is None else gpunoise.NoiseModel.load(noise)
-    keywords = {"effort": effort, "fill": fill or None, "sigma": sigma, "noise": model}
+    keywords: dict[str, Any] = {
+        "effort": effort,
+        "fill": fill or None,
+        "sigma": sigma,
+        "noise": model,
+    }
     keywords |= {"max_memory": max_memory, "scheduler": scheduler}
+    keywords["prior"] = None if prior is None else gpunoise.PatchPrior.load(prior)
     settings = Settings(
         Selection(variable, channel_axis, nodata, window, bands, wavelengths),
         method,

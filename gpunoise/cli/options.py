@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 
 FORMATS = "ENVI (header or data), TIFF, MAT, HDF5, NetCDF, Zarr, .npy, .npz, PNG or JPEG"
+METHOD_NAMES = "auto, bgmm-tucker, nmog-tucker, bm3d, epll-gmm, epll-lmm or epll-ggmm"
 
 Source = Annotated[Path, typer.Argument(metavar="IN", help=f"{FORMATS}.")]
 Device = Annotated[
     str, typer.Option(metavar="NAME", help="cpu, cuda, or auto for the GPU if there is one.")
 ]
-Method = Annotated[str, typer.Option(metavar="NAME", help="auto, bgmm-tucker or nmog-tucker.")]
+Method = Annotated[str, typer.Option(metavar="NAME", help=f"{METHOD_NAMES}.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing output files.")]
 Variable = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which cube, in a file that holds several.")

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from gpunoise.noise.model import NoiseModel
 
+IN_TILES = "`gpunoise.denoise` works in tiles where a cube does not fit."
+"""The remedy for too little memory."""
+
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, the steps of it that are done, and how many it has at most."""
 

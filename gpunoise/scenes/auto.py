@@ -14,17 +14,16 @@ from gpunoise.denoisers.auto.opening import FittedNoise, Opening
 from gpunoise.denoisers.auto.pictures import PictureDenoiser
 from gpunoise.denoisers.auto.pixels import PixelModel, Spectra
 from gpunoise.denoisers.auto.rare import Usual
-from gpunoise.denoisers.auto.run import fill_idle_bands, scratch_space
+from gpunoise.denoisers.auto.run import scratch_space
 from gpunoise.denoisers.auto.spectral import SubspaceFilter, gaussianise_scene
 from gpunoise.denoisers.auto.subspace import Subspace
 from gpunoise.denoisers.auto.writing import Estimate, Writer
-from gpunoise.noise.fill import put_fill_back
 from gpunoise.noise.levels import FEW_BANDS
 from gpunoise.noise.model import NoiseModel
-from gpunoise.scenes.auto_fit import LearntPictures, LearntSpectra, learn_scene
+from gpunoise.noise.survey import BandSurvey, Survey
+from gpunoise.scenes.auto_fit import LearntPictures, LearntSpectra, learn_scene, opened
 from gpunoise.scenes.budget import Budget, Footprint
-from gpunoise.scenes.excerpts import Wanted
-from gpunoise.scenes.holes import Backdrop, find_backdrop
+from gpunoise.scenes.excerpts import Lines, Wanted
 from gpunoise.scenes.method import Fitted
 from gpunoise.scenes.overview import Overview
 from gpunoise.scenes.runner import Runner
@@ -58,21 +57,19 @@ class AutoRecipe:
     fill: bool
     faint: bool | None = None
     usual: Usual | None = None
-    backdrop: Backdrop | None = None
 
-    def denoise(self, tile: Tile, progress: Progress) -> Array:
-        cube = tile.cube
-        opening = self.frame.open(cube, tile.lines, progress)
-        if not self.fill and not opening.scene.found.occupied.any():
-            return cube.values.astype(cube.dtype, order="C")
+    @property
+    def bands(self) -> BandSurvey:
+        return self.frame.bands
+
+    def denoise(self, found: Survey, lines: Lines, progress: Progress) -> Array:
+        cube, opening = found.cube, self.frame.open(found, lines, progress)
         output = cube.xp.empty(cube.shape, cube.dtype)
         denoiser = self.denoiser(opening, output)
         estimate = denoiser.denoise(self.effort, self.fill)
         if isinstance(denoiser, SubspaceFilter):
             estimate = self.refined(denoiser, estimate)
         Writer(opening, estimate, output, self.fill, self.usual).write()
-        if self.backdrop is not None:
-            self.backdrop.show_through(opening.scene.found, tile.lines, output)
         return output
 
     def denoiser(self, opening: Opening, output: Array) -> SubspaceFilter | PictureDenoiser:
@@ -95,24 +92,6 @@ class AutoRecipe:
 
 
 @dataclass(frozen=True)
-class Filling:
-    """Inpaints what `denoised`, if there is one, leaves missing."""
-
-    denoised: AutoRecipe | None
-    means: HostArray
-
-    def denoise(self, tile: Tile, progress: Progress) -> Array:
-        cube, recipe = tile.cube, self.denoised
-        if recipe is None:
-            active, output = np.arange(0), cube.values.astype(cube.dtype, order="C")
-        else:
-            active, output = recipe.frame.bands.active, recipe.denoise(tile, progress)
-        fill_idle_bands(cube, active, self.means, output)
-        put_fill_back(cube, output)
-        return output
-
-
-@dataclass(frozen=True)
 class Auto:
     given: NoiseModel | None = None
     effort: str = "normal"
@@ -132,22 +111,15 @@ class Auto:
 
     def fit(self, runner: Runner, overview: Overview, budget: Budget) -> Fitted:
         source, expected = overview.source, self.footprint(overview.source)
-        learnt, pixels = self._learn(runner, overview, budget)
+        learnt = self._learn(runner, overview, budget)
         if learnt is None:
-            nothing = NoiseModel.of_bands(source.shape[2], np.arange(0))
-            return Fitted(Filling(None, overview.means) if self.fill else None, nothing)
+            return Fitted(None, NoiseModel.of_bands(source.shape[2], np.arange(0)))
         shared = learnt, self, source.shape, overview.occupied
         recipe, noise = runner.call("Trying the filter", _try_out, overview.excerpts[-1:], shared)
-        footprint = Footprint(expected.overlap, _work(source, recipe, noise))
-        if not self.fill:
-            return Fitted(recipe, noise, footprint)
-        backdrop = find_backdrop(
-            runner, overview, learnt.frame.bands, pixels, expected.overlap.halo
-        )
-        return Fitted(Filling(replace(recipe, backdrop=backdrop), overview.means), noise, footprint)
+        return Fitted(recipe, noise, Footprint(expected.overlap, _work(source, recipe, noise)))
 
     def fit_noise(self, runner: Runner, overview: Overview, budget: Budget) -> NoiseModel:
-        learnt, shape = self._learn(runner, overview, budget)[0], overview.source.shape
+        learnt, shape = self._learn(runner, overview, budget), overview.source.shape
         if learnt is None:
             return NoiseModel.of_bands(shape[2], np.arange(0))
         return runner.call(
@@ -156,9 +128,9 @@ class Auto:
 
     def _learn(
         self, runner: Runner, overview: Overview, budget: Budget
-    ) -> tuple[LearntSpectra | LearntPictures | None, int]:
+    ) -> LearntSpectra | LearntPictures | None:
         pixels = budget.tile_pixels(overview.source, self.footprint(overview.source))
-        return learn_scene(runner, overview, self.given, pixels), pixels
+        return learn_scene(runner, overview, self.given, pixels)
 
 
 def _floats(rank: int, weighted: bool) -> int:
@@ -187,7 +159,7 @@ def _subspace(opening: Opening, learnt: LearntSpectra) -> Subspace:
 
 def _describe(excerpts: list[Tile], shared: Any, progress: Progress) -> NoiseModel:
     learnt, shape = shared
-    opening = learnt.frame.open(excerpts[0].cube, excerpts[0].lines, progress)
+    opening = opened(learnt.frame, excerpts[0], progress)
     if isinstance(learnt, LearntPictures):
         return _in_whole_scene(opening, learnt.frame, learnt.mending.noise, shape)
     noise = replace(learnt.noise, subspace_size=_subspace(opening, learnt).model.rank)
@@ -217,7 +189,7 @@ def _try_out(
 ) -> tuple[AutoRecipe, NoiseModel]:
     """Denoise an excerpt, to settle what no tile may decide for itself."""
     (tile,), (learnt, method, shape, pixels) = excerpts, shared
-    opening = learnt.frame.open(tile.cube, tile.lines, progress)
+    opening = opened(learnt.frame, tile, progress)
     model: _Subspace | Mending
     if isinstance(learnt, LearntPictures):
         model, noise = learnt.mending, learnt.mending.noise

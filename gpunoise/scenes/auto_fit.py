@@ -14,7 +14,7 @@ from gpunoise.denoisers.auto.destriping import line_offsets
 from gpunoise.denoisers.auto.frame import Frame
 from gpunoise.denoisers.auto.learning import Learner
 from gpunoise.denoisers.auto.mending import MendedPicture, Mending, PictureAlike
-from gpunoise.denoisers.auto.opening import FittedNoise, open_scene
+from gpunoise.denoisers.auto.opening import FittedNoise, Opening, open_scene
 from gpunoise.denoisers.auto.pixels import PixelModel, Spectra
 from gpunoise.denoisers.auto.run import can_be_judged, scratch_space
 from gpunoise.denoisers.auto.spectral import destriping_rounds, gaussianise_scene
@@ -113,6 +113,10 @@ def _learn(
     return None
 
 
+def opened(frame: Frame, tile: Tile, progress: Progress) -> Opening:
+    return frame.open(frame.bands.of_part(tile.cube), tile.lines, progress)
+
+
 def _dead_lines(found: Survey, axis: int, constant: LineTable) -> LineTable:
     """The `constant` lines in the active bands that are not constant by chance."""
     if not len(constant.lines):
@@ -125,7 +129,7 @@ def _picture_lines(
     tile: Tile, shared: tuple[LearntPictures, tuple[int, ...]], progress: Progress
 ) -> list[LineSums]:
     learnt, shape = shared
-    picture = PictureAlike(learnt.frame.open(tile.cube, tile.lines, progress), learnt.mending)
+    picture = PictureAlike(opened(learnt.frame, tile, progress), learnt.mending)
     everywhere, nothing = np.ones(tile.cube.shape[:2], bool), picture.scene.send(0 * learnt.levels)
     return sum_lines(tile, shape, picture.values, everywhere, nothing)
 
@@ -193,7 +197,7 @@ def _look(tile: Tile, look: _Look, progress: Progress) -> tuple[list[LineSums], 
             if not len(chosen):
                 return [], None
             tile, own = tile.crossing(chosen, np.arange(own.shape[1])), own[chosen]
-    scene = look.frame.open(tile.cube, tile.lines, progress).scene
+    scene = opened(look.frame, tile, progress).scene
     model, values = PixelModel(scene, *look.spectra), scratch_space(scene, None)
     present = gaussianise_scene(model, values)
     of_lines = (

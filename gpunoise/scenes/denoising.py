@@ -53,7 +53,7 @@ def denoise(
     Args:
         cube: (rows, cols, bands) or (rows, cols): a NumPy, CuPy or Dask array, a torch tensor, an
             xarray DataArray, a dataset of h5py or Zarr, or a `Scene` from `io.read`.
-        method: "auto", "bgmm-tucker" or "nmog-tucker".
+        method: "auto", "bgmm-tucker", "nmog-tucker", "bm3d", "epll-gmm", "epll-lmm" or "epll-ggmm".
         out: A path, or a writable array of floats, that takes the result and is returned.
         overwrite: Whether a file at `out` is replaced. The input's own never is.
         max_memory: The most memory to use, in bytes or as text such as "2GB".
@@ -61,11 +61,12 @@ def denoise(
             a worker for each of this machine's GPUs.
         channel_axis, missing, nodata, device, progress: As for `bgmm_tucker`.
         on_fit: Called with the `Findings` before the result is written.
-        settings: The method's own. Those of "auto" follow.
-        effort: "low", "normal" or "high", which trades time for quality.
+        settings: The method's own. All but the Tucker methods take fill, sigma and noise.
+        effort: For "auto": "low", "normal" or "high", which trades time for quality.
         fill: Whether missing values are inpainted, instead of coming back as they went in.
         sigma: The noise's standard deviation, if it is known: one, or one for each band.
         noise: A `NoiseModel` from `fit_noise` on another scene of the same sensor.
+        prior: For EPLL: a `PatchPrior` from `fit_patch_prior`, in place of that of photographs.
     """
     data, axis, missing, nodata = labelled.unlabel(cube, channel_axis, missing, nodata)
     extras = out, max_memory, scheduler, on_fit

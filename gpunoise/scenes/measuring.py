@@ -14,7 +14,6 @@ from gpunoise.backend.arrays import HostArray, working_on
 from gpunoise.denoisers import Progress, silently
 from gpunoise.estimate import NoiseReport
 from gpunoise.io.scene import Scene
-from gpunoise.noise.levels import FEW_BANDS
 from gpunoise.noise.model import NoiseModel
 from gpunoise.scenes import cluster, labelled
 from gpunoise.scenes.auto import Auto
@@ -28,7 +27,6 @@ from gpunoise.scenes.tiling import NO_OVERLAP
 
 WHOLE_ELEMENTS = 1 << 25
 """A scene with more is never read at once, so that free memory does not change an estimate."""
-_PLANE_PIXELS = 1 << 22
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -80,13 +78,7 @@ def _running(
         yield runner, budget
 
 
-def level_excerpts(source: Source) -> list[Wanted]:
-    """What `excerpt_levels` takes."""
-    bands = source.shape[2]
-    return [Wanted.spectra(bands)] * (bands >= FEW_BANDS) + [Wanted(64, _PLANE_PIXELS)]
-
-
-def excerpt_levels(excerpts: list[Tile], shared: Any, progress: Progress) -> HostArray:
+def _excerpt_levels(excerpts: list[Tile], shared: Any, progress: Progress) -> HostArray:
     method, wavelet, components = shared
     return estimate.levels_of(excerpts[-1].cube, method, wavelet, components, excerpts[0].cube)
 
@@ -104,9 +96,13 @@ def _large_report(
     with _running(source, device, None) as (runner, budget):
         pixels = budget.tile_pixels(source, Footprint(NO_OVERLAP, 0))
         overview = look_over(
-            runner, source, pixels, level_excerpts(source), budget.excerpt_elements(source)
+            runner,
+            source,
+            pixels,
+            Wanted.for_levels(source.shape[2]),
+            budget.excerpt_elements(source),
         )
-        sigma = runner.call("", excerpt_levels, overview.excerpts, (method, wavelet, components))
+        sigma = runner.call("", _excerpt_levels, overview.excerpts, (method, wavelet, components))
     peak = estimate.peak_of(overview.extremes, source.dtype) if peak is None else peak
     return NoiseReport(sigma, overview.means, float(peak), overview.fill_pixels)
 

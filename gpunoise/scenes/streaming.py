@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array
+from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.denoisers import Findings, Progress
+from gpunoise.denoisers.auto.run import fill_idle_bands
 from gpunoise.inputs import Cube
+from gpunoise.noise.fill import put_fill_back
 from gpunoise.scenes.budget import Budget
+from gpunoise.scenes.holes import Backdrop, find_backdrop
 from gpunoise.scenes.method import Method, Recipe
 from gpunoise.scenes.overview import Overview, look_over
 from gpunoise.scenes.runner import Runner
@@ -26,6 +29,9 @@ class Job(NamedTuple):
     most_pixels: int
     """A larger tile is cut again, as when the scene has turned out to have many spectra."""
     findings: Findings
+    means: HostArray | None
+    """Of the bands, if gaps are to be filled."""
+    backdrop: Backdrop | None
 
 
 @dataclass(frozen=True)
@@ -64,23 +70,40 @@ class Plan:
         footprint = footprint or self.method.footprint(self.source)
         most = self.budget.tile_pixels(self.source, footprint)
         findings = Findings(noise, overview.fill_pixels, len(self.cuts))
-        return Job(recipe, overview.source.reading, footprint.overlap, most, findings)
+        means, backdrop = overview.means if self.method.fill else None, None
+        if self.method.fill and recipe is not None:
+            backdrop = find_backdrop(runner, overview, recipe.bands, most, footprint.overlap.halo)
+        reading = overview.source.reading
+        return Job(recipe, reading, footprint.overlap, most, findings, means, backdrop)
 
 
 def denoise_tile(tile: Tile, job: Job, progress: Progress) -> Array:
     """The core of `tile`, as (rows, cols, bands)."""
-    cube, (rows, cols, bands) = tile.cube, tile.cube.shape
-    if job.recipe is None:
-        return cube.values[tile.core].astype(cube.dtype, order="C")
-    if rows * cols <= job.most_pixels:
-        result = job.recipe.denoise(tile, progress)[tile.core]
+    cube, core = tile.cube, tile.cube.part(tile.core)
+    if cube.shape[0] * cube.shape[1] <= job.most_pixels:
+        result = _denoise(tile, job, progress)[tile.core]
     else:
-        result = cube.xp.empty((*cube.values[tile.core].shape[:2], bands), cube.dtype)
+        result = cube.xp.empty(core.shape, cube.dtype)
         for part in cut(tile.core, cube.shape, job.most_pixels, job.overlap):
-            denoised = job.recipe.denoise(tile.part(part.outer), progress)
-            result[relative(part.core, tile.core)] = denoised[part.within]
-    honour_metadata(job.reading, cube.part(tile.core), result)
+            place = relative(part.core, tile.core)
+            result[place] = _denoise(tile.part(part.outer), job, progress)[part.within]
+    if job.means is not None:
+        active = np.arange(0) if job.recipe is None else job.recipe.bands.active
+        fill_idle_bands(core, active, job.means, result)
+        put_fill_back(core, result)
+    honour_metadata(job.reading, core, result)
     return result
+
+
+def _denoise(tile: Tile, job: Job, progress: Progress) -> Array:
+    found = None if job.recipe is None else job.recipe.bands.of_part(tile.cube)
+    if job.recipe is None or found is None or not found.occupied.any():
+        output = tile.cube.values.astype(tile.cube.dtype, order="C")
+    else:
+        output = job.recipe.denoise(found, tile.lines, progress)
+    if job.backdrop is not None and found is not None:
+        job.backdrop.show_through(found, tile.lines, output)
+    return output
 
 
 def honour_metadata(reading: Reading, cube: Cube, result: Array) -> None:

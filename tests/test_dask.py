@@ -1,0 +1,204 @@
+"""Dask arrays, clusters on loopback, and xarray."""
+
+import os
+import signal
+import socket
+
+import numpy as np
+import pytest
+
+import gpunoise as gn
+from gpunoise.scenes import cluster as cluster_module
+from tests.scenes import noisy_landscape, psnr
+from tests.streaming import force_tiles, in_tiles
+
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+xr = pytest.importorskip("xarray")
+
+
+@pytest.fixture
+def noisy(rng):
+    return noisy_landscape(rng, (96, 60, 20))[1]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": None}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as started:
+        yield started
+
+
+@pytest.fixture
+def client(cluster):
+    with distributed.Client(cluster) as connected:
+        connected.wait_for_workers(2)
+        yield connected
+
+
+def refuse_to_compute(*graph, **options):
+    raise AssertionError("computed too early")
+
+
+@pytest.mark.parametrize("chunks", [(40, 25, 20), (96, 60, 1), (-1, -1, -1)])
+def test_a_dask_array_gives_a_lazy_one_whatever_its_chunks(monkeypatch, noisy, chunks):
+    force_tiles(monkeypatch)
+    lazy = da.from_array(noisy, chunks)
+    with dask.config.set(scheduler=refuse_to_compute):
+        result = gn.denoise(lazy)
+    assert (result.shape, result.dtype, result.chunks) == (lazy.shape, np.float32, lazy.chunks)
+    np.testing.assert_allclose(result.compute(), in_tiles(noisy)[0], atol=1e-4)
+
+
+def test_a_small_dask_array_is_denoised_whole(noisy, denoise):
+    bands_first = da.from_array(noisy.transpose(2, 0, 1), 32)
+    missing = da.from_array(np.eye(96, 60, dtype=bool), 50)
+    result = denoise(bands_first, channel_axis=0, missing=missing).compute()
+    np.testing.assert_allclose(
+        result.transpose(1, 2, 0), denoise(noisy, missing=missing.compute()), atol=1e-4
+    )
+    assert denoise(da.from_array(noisy[:, :, 0], 32)).compute().shape == (96, 60)
+
+
+def test_no_chunk_is_read_for_the_result_before_the_fit_is_done(monkeypatch, noisy):
+    force_tiles(monkeypatch)
+    graph = dict(gn.denoise(da.from_array(noisy, 32).map_blocks(np.abs)).dask)
+    dependencies, _ = dask.core.get_deps(dask._task_spec.convert_legacy_graph(graph))
+    assert not [
+        key
+        for key, needs in dependencies.items()
+        if not needs and "array" in str(key) and "original" not in str(key)
+    ]
+
+
+def test_mistakes_show_before_anything_is_computed(noisy):
+    lazy = da.from_array(noisy, 32)
+    with pytest.raises(ValueError, match="Unknown effort"):
+        gn.denoise(lazy, effort="max")
+    with pytest.raises(ValueError, match="Unknown device"):
+        gn.denoise(lazy, device="tpu")
+    with pytest.raises(TypeError, match="Give out="):
+        gn.denoise(lazy, progress=print)
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        gn.denoise(lazy[lazy[:, 0, 0] > 0.5])
+
+
+def test_a_dask_array_goes_to_a_file_and_to_the_estimators(monkeypatch, noisy, tmp_path):
+    force_tiles(monkeypatch)
+    lazy = da.from_array(noisy, 32)
+    gn.denoise(lazy, out=tmp_path / "clean.npy")
+    np.testing.assert_allclose(np.load(tmp_path / "clean.npy"), in_tiles(noisy)[0], atol=1e-4)
+    np.testing.assert_allclose(gn.estimate_sigma(lazy), gn.estimate_sigma(noisy), rtol=0.02)
+
+
+@pytest.mark.parametrize("persisted", [False, True])
+def test_a_lazy_result_on_a_cluster(monkeypatch, client, noisy, persisted):
+    force_tiles(monkeypatch, 3 * 10**6)
+    lazy = da.from_array(noisy, 48) + 0
+    result = gn.denoise(lazy.persist() if persisted else lazy)
+    np.testing.assert_allclose(result.compute(), in_tiles(noisy)[0], atol=1e-4)
+
+
+def test_a_file_is_denoised_at_a_scheduler_s_address(monkeypatch, cluster, noisy, tmp_path):
+    gn.io.write(tmp_path / "in.hdr", noisy)
+    scene, address = gn.io.read(tmp_path / "in.hdr"), cluster.scheduler_address
+    np.testing.assert_allclose(
+        gn.denoise(scene, scheduler=address).data, gn.denoise(noisy), atol=1e-4
+    )
+    force_tiles(monkeypatch, 3 * 10**6)
+    gn.denoise(scene, out=tmp_path / "out.hdr", scheduler=address)
+    np.testing.assert_allclose(
+        gn.io.read(tmp_path / "out.hdr").data[:], in_tiles(noisy)[0], atol=1e-4
+    )
+    assert cluster_module.default_client() is None
+
+
+def kill_a_worker(client, among=None):
+    pids = client.run(os.getpid)
+    os.kill(pids[(among or sorted(pids))[0]], signal.SIGKILL)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
+def test_a_worker_dies_while_tiles_are_denoised(monkeypatch, client, noisy):
+    force_tiles(monkeypatch)
+    before = set(client.nthreads())
+
+    def kill(stage, done, total):
+        if (stage, done) == ("Denoising", 2):
+            kill_a_worker(client)
+
+    result = in_tiles(noisy, scheduler=client, progress=kill)[0]
+    assert before - set(client.nthreads())
+    np.testing.assert_allclose(result, in_tiles(noisy)[0], atol=1e-4)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
+def test_the_worker_that_fits_a_lazy_result_dies(monkeypatch, client, rng):
+    force_tiles(monkeypatch)
+    clean, noisy = noisy_landscape(rng, (96, 60, 20))
+    future, fitting = client.compute(gn.denoise(da.from_array(noisy, 48))), []
+    while not fitting and not future.done():
+        fitting = [at for at, keys in client.processing().items() if "gpunoise-fit" in str(keys)]
+    kill_a_worker(client, fitting)
+    result = future.result(timeout=120)
+    assert fitting[0] not in client.nthreads()
+    assert psnr(clean, result) > psnr(clean, gn.denoise(noisy)) - 0.1
+
+
+def test_each_worker_claims_a_gpu_of_its_own(client):
+    claims = [
+        client.run_on_scheduler(cluster_module._claim_gpu, at, 4) for at in [*client.nthreads()] * 2
+    ]
+    assert sorted(claims[:2]) == [0, 1]
+    assert claims[2:] == claims[:2]
+
+
+def test_a_scheduler_that_does_not_answer(noisy):
+    with socket.socket() as ours, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        ours.bind(("127.0.0.1", 0))  # and never listens
+        with pytest.raises(ConnectionError, match="No Dask scheduler answers"):
+            gn.denoise(noisy, scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+
+
+def labelled(noisy, dims=("band", "y", "x")):
+    coords = {dims[0]: np.linspace(400, 900, 20), "time": np.datetime64("2024-05-01")}
+    return xr.DataArray(noisy.transpose(2, 0, 1), coords, dims, "radiance", {"units": "W"})
+
+
+@pytest.mark.parametrize(
+    "dims", [("band", "y", "x"), ("nu", "lat", "lon"), ("Wavelength", "a", "b")]
+)
+def test_a_data_array_keeps_its_labels_and_names_its_bands(noisy, dims):
+    array = labelled(noisy, dims)
+    xr.testing.assert_identical(gn.denoise(array).round(3) * 0, array * 0)
+    result = gn.denoise(array)
+    assert (result.name, result.attrs) == ("radiance", {"units": "W"})
+    np.testing.assert_allclose(result.transpose(..., dims[0]), gn.denoise(noisy), atol=1e-4)
+    np.testing.assert_allclose(gn.estimate_sigma(array), gn.estimate_sigma(noisy), rtol=1e-3)
+
+
+def test_a_data_array_s_own_marks_of_missing_values(noisy):
+    noisy[5:9, 5:9] = -9999
+    array = labelled(noisy, ("p", "q", "r")).assign_attrs(_FillValue=-9999)
+    absent = xr.DataArray(np.eye(60, 96, dtype=bool), dims=("r", "q"))
+    result = gn.denoise(array, channel_axis="p", missing=absent).transpose("q", "r", "p")
+    np.testing.assert_allclose(
+        result, gn.denoise(noisy, nodata=-9999, missing=absent.values.T), atol=1e-4
+    )
+    with pytest.raises(ValueError, match="dimensions are"):
+        gn.denoise(array, channel_axis="band")
+    with pytest.raises(TypeError, match="variables: radiance"):
+        gn.denoise(array.to_dataset())
+
+
+@pytest.mark.parametrize("chunks", [None, {"y": 40}])
+def test_a_data_array_in_a_file_is_read_by_windows(monkeypatch, noisy, tmp_path, chunks):
+    pytest.importorskip("netCDF4")
+    force_tiles(monkeypatch)
+    labelled(noisy).to_netcdf(tmp_path / "in.nc")
+    with xr.open_dataarray(tmp_path / "in.nc", chunks=chunks) as array:
+        result = gn.denoise(array)
+        assert result.chunks == array.chunks
+        assert not array.variable._in_memory
+        np.testing.assert_allclose(result.transpose(..., "band"), in_tiles(noisy)[0], atol=1e-4)
