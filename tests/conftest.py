@@ -75,14 +75,24 @@ def _either_order(request, monkeypatch, xp):
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    """Run a command line in an empty folder. Returns its exit status or message, and its output."""
+def folder(monkeypatch, tmp_path):
+    """An empty working folder."""
     monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, folder):
+    """Run a command line. Returns its exit status or message, and its output.
+
+    `run.errors` is what it wrote to standard error.
+    """
 
     def run(line):
         monkeypatch.setattr(sys, "argv", ["gpunoise", *line.split()])
         with pytest.raises(SystemExit) as stopped:
             main()
-        return stopped.value.code, capsys.readouterr().out
+        out, run.errors = capsys.readouterr()
+        return stopped.value.code, out
 
     return run

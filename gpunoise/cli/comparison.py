@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,11 +12,17 @@ from matplotlib.figure import Figure
 
 import gpunoise
 from gpunoise.backend.arrays import HostArray
+from gpunoise.backend.memory import require_memory
 from gpunoise.denoisers import Progress
+from gpunoise.inputs import as_cube, result_dtype
+from gpunoise.io import Scene
+from gpunoise.noise.fill import without_fill
 
 NOISY = "noisy"
 HEADER = f"{'Method':<13}{'MPSNR, dB':>10}{'MSSIM':>9}{'SAM, deg':>10}{'Time, s':>10}"
 _WARM_UP = 48
+_CUBES_HELD = 5
+"""The file's, the clean one, the noisy one, a result, and the scores' own."""
 _MOST_PANELS_IN_A_ROW = 5
 
 
@@ -42,6 +49,15 @@ class Score:
             "-".rjust(width) if np.isnan(value) else f"{value:{width}.{digits}f}"
             for value, width, digits in cells
         )
+
+
+def measurements(scene: Scene) -> HostArray:
+    """The scene in memory, with NaN for all that is missing, kept or undeclared fill."""
+    needed = _CUBES_HELD * math.prod(scene.shape) * result_dtype(scene.dtype).itemsize
+    require_memory(np, needed, "Compare on a part of the scene, with --window or --bands.")
+    values = np.asarray(scene.data)
+    missing = scene.missing_in(np.s_[:, :], values) | scene.kept_bands
+    return without_fill(as_cube(values, 2, missing)).read()
 
 
 def score(
@@ -75,17 +91,17 @@ def run(
     return score(method, clean, denoised, band, time.perf_counter() - started)
 
 
-def choose_band(clean: HostArray, number: int | None) -> int:
-    """Band `number`, or the middle one of those that vary."""
+def choose_band(clean: HostArray, number: int | None, numbers: Sequence[int]) -> int:
+    """Where band `number` is among the file's `numbers`, or the middle one of those that vary."""
     varied = np.flatnonzero((clean > 0).any(axis=(0, 1)))
     if not len(varied):
         raise ValueError("Every band is constant or missing, so there is nothing to compare on.")
-    if number is not None and number not in varied:
+    if number is not None and number not in np.take(numbers, varied):
         raise ValueError(
-            f"Band {number} is constant, missing, or not among 0 to {clean.shape[2] - 1}. Choose "
+            f"Band {number} is constant, missing, or not among {numbers[0]} to {numbers[-1]}. Choose "
             "another with --band."
         )
-    return int(varied[len(varied) // 2]) if number is None else number
+    return int(varied[len(varied) // 2]) if number is None else numbers.index(number)
 
 
 def as_csv(scores: Sequence[Score]) -> str:
@@ -101,7 +117,7 @@ def as_csv(scores: Sequence[Score]) -> str:
     return text.getvalue()
 
 
-def draw(clean: HostArray, scores: Sequence[Score], band: int) -> Figure:
+def draw(clean: HostArray, scores: Sequence[Score], band: int, numbers: Sequence[int]) -> Figure:
     """One band of each result side by side, over PSNR against band."""
     panels = [("clean", clean[:, :, band])]
     panels += [(f"{each.method}, {each.band_psnr[band]:.1f} dB", each.picture) for each in scores]
@@ -111,20 +127,20 @@ def draw(clean: HostArray, scores: Sequence[Score], band: int) -> Figure:
     figure = Figure(figsize=(12, rows * side + 4), dpi=100, layout="constrained")
     grid = figure.add_gridspec(2, 1, height_ratios=[rows * side + 0.4, 3.6])
     upper, lower = (figure.add_subfigure(grid[row]) for row in range(2))
-    upper.suptitle(f"Band {band}")
+    upper.suptitle(f"Band {numbers[band]}")
     low, high = np.nanpercentile(clean[:, :, band], [0.5, 99.5])
     for index, (title, picture) in enumerate(panels):
         axes = upper.add_subplot(rows, across, index + 1)
         axes.imshow(picture, cmap="gray", vmin=low, vmax=high, interpolation="antialiased")
         axes.set_title(title)
         axes.set_axis_off()
-    axes, bands = lower.add_subplot(), np.arange(clean.shape[2])
+    axes, bands = lower.add_subplot(), np.array(numbers)
     for index, each in enumerate(scores):
         # Methods often coincide, so each line is thinner than the one it may cover.
         style = {"linewidth": 0.8 + 0.3 * (len(scores) - 1 - index), "label": each.method}
         colour, marker = "gray" if each.method == NOISY else None, "o" if len(bands) <= 32 else None
         axes.plot(bands, each.band_psnr, color=colour, marker=marker, **style)
-    axes.axvline(band, color="black", linewidth=0.5)
+    axes.axvline(numbers[band], color="black", linewidth=0.5)
     axes.set(xlabel="Band", ylabel="PSNR, dB")
     axes.locator_params("x", integer=True, min_n_ticks=1)
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)

@@ -18,7 +18,7 @@ from gpunoise.io.lazy import split_key, strips, window_shape
 from gpunoise.io.raw import RawArray
 from gpunoise.io.scene import Scene
 from gpunoise.io.writer import Writer
-from gpunoise.outputs import check_output, explaining_failure, require_space, staging
+from gpunoise.outputs import check_output, explaining_failure, require_space, staging, try_space
 
 _COPY_BYTES = 128 << 20
 """A source in chunks of whole bands is decoded again for every strip, so strips are large."""
@@ -69,7 +69,7 @@ def plan(path: str | os.PathLike[str], like: Scene, dtype: Any, overwrite: bool)
     kind = format.writer()
     writer = kind(path, stored_as(like, _dtype(kind, format.name, like, dtype)))
     for file in writer.files[::-1]:
-        check_output(file, overwrite, like.origin.files if like.origin else ())
+        check_output(file, overwrite, like.files)
     return writer
 
 
@@ -89,18 +89,21 @@ def create(
         warnings.warn(f"{name} cannot hold: {', '.join(lost[:8])}{more}.", stacklevel=3)
     with staging(writer.files, overwrite) as files:
         values = writer.place_for_values(files)
-        copies = 1 if values is not None or writer.compresses else 2
+        in_place = values is not None
         if values is None:
             # Libraries want whole blocks in their own order, so the windows are gathered first.
             gathered = files[0].with_suffix(".values")
             values = RawArray(gathered, scene.shape, scene.dtype, writer.gathering_order)
             values.contiguous = False
-        require_space(writer.path, copies * values.nbytes)
+        final = 0 if in_place else values.nbytes + writer.other_bytes
+        require_space(writer.path, values.offset + values.nbytes + final)
         with explaining_failure(writer.path):
             target = Target(writer.path, values.allocate(), encoder)
         yield target
         target.check_complete()
         with explaining_failure(writer.path):
+            if not in_place:  # on a full disk HDF5 crashes, and libtiff prints line upon line
+                try_space(files[0].with_suffix(".room"), final)
             writer.finish(files, replace(scene, data=values))
     share = encoder.limited / values.size
     if share > 1e-3 and not np.can_cast(like.dtype, scene.dtype):
@@ -129,18 +132,24 @@ def write(
             target[strip] = np.asarray(like.data[strip])
 
 
+def as_dtype(name: Any) -> np.dtype[Any]:
+    try:
+        return np.dtype(name).newbyteorder("=")
+    except (TypeError, SyntaxError):
+        raise ValueError(
+            f"Unknown data type {name!r}. Give one such as float32 or uint16."
+        ) from None
+
+
 def _dtype(writer: type[Writer], format: str, like: Scene, asked: Any) -> np.dtype[Any]:
     """The type asked for, else the scene's, else the narrowest that holds all its values."""
-    choices = f"Choose a dtype of: {', '.join(writer.dtypes)}."
+    choices = f"dtype= one of: {', '.join(writer.dtypes)}."
     if asked is not None:
-        try:
-            dtype = np.dtype(asked).newbyteorder("=")
-        except TypeError:
-            raise ValueError(f"Unknown data type {asked!r}. {choices}") from None
+        dtype = as_dtype(asked)
         if dtype.name not in writer.dtypes:
-            raise ValueError(f"{format} cannot hold {dtype}. {choices}")
+            raise ValueError(f"{format} cannot hold {dtype}. Give {choices}")
         return dtype
     for name in (like.dtype.name, *writer.dtypes):
         if name in writer.dtypes and np.can_cast(like.dtype, name):
             return np.dtype(name)
-    raise ValueError(f"{format} cannot hold {like.dtype}. Choose another format. Or: {choices}")
+    raise ValueError(f"{format} cannot hold {like.dtype}. Choose another format, or give {choices}")
