@@ -15,6 +15,9 @@ from gpunoise.backend.threads import thread_count
 SUITES = (
     "auto_quality",
     "auto_speed",
+    "classical_quality",
+    "classical_speed",
+    "paper_experiment",
     "primitives",
     "tucker_speed",
     "tucker_quality",

@@ -1,6 +1,7 @@
 """The rivals of the default denoiser. Those whose package is not installed are left out."""
 
 import importlib.util
+from functools import partial
 
 import numpy as np
 from scipy.ndimage import distance_transform_edt
@@ -58,3 +59,41 @@ def tuned_mnf(clean, noisy):
     noisy = noisy.astype(float)
     transform = spectral.mnf(spectral.calc_stats(noisy), spectral.noise_from_diffs(noisy))
     return best_score(clean, (transform.denoise(noisy, num=kept).real for kept in (3, 5, 8, 12)))
+
+
+def bm3d_grey(noisy, sigma):
+    """The `bm3d` package, whose thresholds expect a picture from 0 to 1, on one from 0 to 255."""
+    import bm3d
+
+    return 255 * bm3d.bm3d(noisy / 255, sigma / 255)
+
+
+def bm3d_colour(noisy, sigma):
+    import bm3d
+
+    return 255 * bm3d.bm3d_rgb(noisy / 255, sigma / 255)
+
+
+def bm3d_calls(noisy, sigma, on_gpu):
+    """By name, each installed BM3D on `noisy`, from 0 to 255: grey, colour or band by band."""
+    cube, calls = noisy.reshape(*noisy.shape[:2], -1), {}
+    colour, bands = cube.shape[2] == 3, cube.transpose(2, 0, 1)
+    if not on_gpu and installed("bm3d"):
+        calls["bm3d"] = (
+            partial(bm3d_colour, cube, sigma)
+            if colour
+            else lambda: [bm3d_grey(band, sigma) for band in bands]
+        )
+    if on_gpu and installed("bm3d_cupy"):
+        from bm3d_cupy import bm3d_gpu
+
+        pictures = [cube / 255] if colour else [band / 255 for band in bands]
+        calls["bm3d-cupy"] = lambda: [bm3d_gpu(picture, sigma / 255) for picture in pictures]
+    if on_gpu and installed("bm3d_triton"):
+        import torch
+        from bm3d_triton import denoise
+
+        calls["bm3d-triton"] = partial(
+            denoise, torch.from_dlpack(bands[None].copy()) / 255, sigma / 255
+        )
+    return calls
