@@ -15,7 +15,11 @@ from gpunoise.backend.threads import thread_count
 SUITES = (
     "auto_quality",
     "auto_speed",
+    "file_speed",
     "large_scenes",
+    "classical_quality",
+    "classical_speed",
+    "paper_experiment",
     "primitives",
     "tucker_speed",
     "tucker_quality",

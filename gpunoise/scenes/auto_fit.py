@@ -36,6 +36,7 @@ MOMENT_PIXELS = 1 << 20
 """Enough to find the faintest spectrum that is worth having."""
 _RUN, _WIDEST_STRIDE = 4, 32
 """Moments are summed over runs of rows, which lie close enough to miss no large object."""
+_HARMLESS_STRIPES = 0.02
 _MENDING_REACH = 8
 
 
@@ -159,13 +160,8 @@ def _with_whole_spectra(
         dead, known = frame.dead_lines[axis].at(lines, np.nan), frame.stripes[axis].at(lines, 0)
         return line_offsets(seen, first.loadings, levels, dead, known)
 
-    def go_over(
-        stage: str, spectra: Spectra, finder: StripeFinder | None, moments: bool
-    ) -> SceneSums:
-        look = _Look(
-            frame, spectra, shape, finder is not None, stride if moments else None, learnt.blurred
-        )
-        total = SceneSums(np.zeros(()), 0, learnt.blurred)
+    def go_over(stage: str, look: _Look, finder: StripeFinder | None = None) -> SceneSums:
+        total = SceneSums(np.zeros(()), 0, look.blurred)
         for cut, (of_lines, seen) in runner.map(stage, source, _look, cuts, look):
             if finder is not None:
                 finder.add(cut.core, of_lines)
@@ -173,17 +169,33 @@ def _with_whole_spectra(
                 total = SceneSums(total.sums + seen.sums, total.pixels + seen.pixels, seen.blurred)
         return total
 
-    def striped() -> bool:
-        return any(len(table.lines) for table in frame.stripes)
-
-    # One pass gives both sums, but the moments of a scene that still has stripes are of no use.
     for spectra in learnt.rounds:
-        finder, hopeful = StripeFinder(shape, len(levels), frame.dtype, judge), not striped()
-        seen = go_over("Seeking stripes", spectra, finder, hopeful)
+        finder, last = StripeFinder(shape, len(levels), frame.dtype, judge), spectra is first
+        look = _Look(frame, spectra, shape, True, stride if last else None, learnt.blurred)
+        seen = go_over("Seeking stripes", look, finder)
         frame = replace(frame, stripes=finder.stripes())
-    if striped() or not hopeful:
-        seen = go_over("Finding the spectra", first, None, True)
+    moved = _change(look.frame.stripes, frame.stripes, levels, shape)
+    look = look._replace(frame=frame, lines=False)
+    if seen.pixels < len(levels):  # as when only every other row has data
+        seen = go_over("Finding the spectra", look._replace(stride=_RUN, blurred=False))
+    elif moved > _HARMLESS_STRIPES:
+        seen = go_over("Finding the spectra", look)
     return replace(learnt, frame=frame, seen=seen)
+
+
+def _change(
+    before: tuple[LineTable, ...],
+    after: tuple[LineTable, ...],
+    levels: HostArray,
+    shape: tuple[int, ...],
+) -> float:
+    """The most variance, in units of the noise's, that stripes so misjudged add to any spectrum."""
+    total = 0.0
+    for tables, length in zip(zip(before, after, strict=True), shape, strict=False):
+        lines = np.union1d(*(table.lines for table in tables))
+        old, new = (0 if (part := table.at(lines, 0)) is None else part for table in tables)
+        total += float(np.sum(((new - old) / levels) ** 2)) / length
+    return total
 
 
 def _look(tile: Tile, look: _Look, progress: Progress) -> tuple[list[LineSums], SceneSums | None]:
