@@ -29,6 +29,15 @@ print(json.dumps([seconds, int(peak.split()[1]) * 1024, found[0].tiles]))
 """
 
 
+def small_tiles():
+    """72×72 pixels with their halo, so that even a small scene has seams."""
+
+    def pixels(self, source, footprint):
+        return max(72**2, footprint.overlap.least_pixels(source.shape))
+
+    return mock.patch.object(budget.Budget, "tile_pixels", pixels)
+
+
 def streamed(noisy, method="auto", **options):
     """The result in tiles, and the rows and the columns at which tiles meet."""
     plans, plan = [], denoising.Plan.of
@@ -71,7 +80,7 @@ def summary(found):
 
 
 def seams(context):
-    """dB against the whole cube, in the smallest tiles: `auto` on four scenes, and Dask's result."""
+    """dB against the whole cube, in small tiles: `auto` on four scenes, and Dask's result."""
     import dask.array
 
     scenes = [scene for _, scene in context.cubes(*SCENES)] or [base_scene(context)[1]]
@@ -79,7 +88,7 @@ def seams(context):
         found, apart = [], []
         for scene in scenes:
             clean, noisy = gn.simulate.noise_case(scene, case, seed=0)
-            with mock.patch.object(budget, "TILE_BYTES", 1):
+            with small_tiles():
                 tiled, edges = streamed(noisy)
                 lazy = gn.denoise(dask.array.from_array(noisy, 64)).compute()
             found.append(compare(clean, gn.denoise(noisy), tiled, edges))
@@ -101,13 +110,13 @@ def seams_at_size(context):
 
 
 def seams_of_other_methods(context):
-    """The same in the smallest tiles, under `non-iid`, on each scene's every fourth band."""
+    """The same in small tiles, under `non-iid`, on each scene's every fourth band."""
     scenes = [scene for _, scene in context.cubes(*SCENES)] or [base_scene(context)[1]]
     for method in ("bgmm-tucker", "bm3d", "epll-gmm"):
         found = []
         for scene in scenes:
             clean, noisy = gn.simulate.noise_case(scene[:, :, ::4], "non-iid", seed=0)
-            with mock.patch.object(budget, "TILE_BYTES", 1):
+            with small_tiles():
                 found.append(compare(clean, gn.denoise(noisy, method), *streamed(noisy, method)))
         yield {"Method": method} | summary(found)
 

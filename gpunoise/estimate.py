@@ -15,8 +15,9 @@ from gpunoise.noise.diagonal_detail import WaveletMixture
 from gpunoise.noise.fill import fill_pixels, without_fill
 from gpunoise.noise.gated_dct import gated_dct_levels
 from gpunoise.noise.levels import FEW_BANDS, MAX_BANDS
-from gpunoise.noise.planes import MIN_SIDE, in_batches, measure_planes
+from gpunoise.noise.planes import ABSURD, MIN_SIDE, in_batches, measure_planes
 from gpunoise.noise.survey import survey
+from gpunoise.ops.screen import finite_extremes
 
 METHODS = ("auto", "em", "mad", "std")
 MAX_COMPONENTS = 32
@@ -92,16 +93,32 @@ def noise_report(
     cube = as_cube(image, channel_axis, missing, nodata)
     with working_on(cube.values, device) as xp:
         cube = without_fill(cube.on(xp))
-        sigma, means, extremes = levels_of(cube, method, wavelet, components), [], []
-        for planes in in_batches(cube):
-            present = xp.isfinite(planes.values)
-            totals = xp.where(present, planes.values, 0).sum(axis=(1, 2), dtype=np.float64)
-            with np.errstate(invalid="ignore"):
-                means.append(to_host(totals) / to_host(present.sum(axis=(1, 2))))
-            extremes.append(planes.extremes)
-        left_out = fill_pixels(cube)
-    peak = peak_of(np.concatenate(extremes, axis=1), cube.values.dtype) if peak is None else peak
-    return NoiseReport(sigma, np.concatenate(means), float(peak), left_out)
+        sigma, left_out = levels_of(cube, method, wavelet, components), fill_pixels(cube)
+        means, extremes = means_and_extremes(cube)
+    peak = peak_of(extremes, cube.values.dtype) if peak is None else peak
+    return NoiseReport(sigma, means, float(peak), left_out)
+
+
+def means_and_extremes(cube: Cube) -> tuple[HostArray, HostArray]:
+    """(bands,) and (2, bands), without stray fill such as −3.4e38."""
+    xp, means, extremes = cube.xp, [], []
+    for planes in in_batches(cube):
+        values, ends = planes.values, planes.extremes
+        if has_absurd(ends).any():
+            sane = xp.abs(values) < ABSURD
+            values = xp.where(sane | ~sane.any(axis=(1, 2), keepdims=True), values, np.nan)
+            ends = finite_extremes(values)
+        present = xp.isfinite(values)
+        totals = xp.where(present, values, 0).sum(axis=(1, 2), dtype=np.float64)
+        with np.errstate(invalid="ignore"):
+            means.append(to_host(totals) / to_host(present.sum(axis=(1, 2))))
+        extremes.append(ends)
+    return np.concatenate(means), np.concatenate(extremes, axis=1)
+
+
+def has_absurd(extremes: HostArray) -> HostArray:
+    """For each band."""
+    return (np.isfinite(extremes) & (np.abs(extremes) >= ABSURD)).any(axis=0)
 
 
 def peak_of(extremes: HostArray, dtype: np.dtype[Any]) -> float:

@@ -34,6 +34,12 @@ def noisy_landscape(rng, shape=(40, 36, 32), sigma=0.05):
     return clean, (clean + sigma * rng.normal(size=shape)).astype(np.float32)
 
 
+def outside_a_flight_line(shape):
+    """(rows, cols): True beside a line that runs across the frame from corner to corner."""
+    rows, cols = np.indices(shape[:2])
+    return np.abs(cols - rows * shape[1] / shape[0]) > shape[1] / 4
+
+
 def psnr(clean, estimate):
     """In dB for a peak of 1, over all values that both hold."""
     return -10 * np.log10(np.nanmean((to_host(estimate) - clean) ** 2) + 1e-30)

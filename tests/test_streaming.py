@@ -1,6 +1,7 @@
 """Scenes that are denoised in tiles come out as they would whole."""
 
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 import gpunoise as gn
 from gpunoise.backend.arrays import to_host
 from gpunoise.scenes import auto, auto_fit, tiling
-from tests.scenes import fields, landscape, noisy_landscape, psnr
+from tests.scenes import fields, landscape, noisy_landscape, outside_a_flight_line, psnr
 from tests.streaming import force_tiles, in_tiles, step_at
 
 
@@ -22,12 +23,6 @@ def _small_tiles(monkeypatch):
 @pytest.fixture
 def clean(rng):
     return landscape(rng, (120, 96, 36)).astype(np.float32)
-
-
-def rotated_line(shape):
-    """True outside a flight line that runs across the frame."""
-    rows, cols = np.indices(shape[:2])
-    return np.abs(cols - rows * shape[1] / shape[0]) > shape[1] / 4
 
 
 @given(
@@ -146,13 +141,14 @@ def test_the_methods_that_go_band_by_band(rng, method, bands):
 
 @pytest.mark.parametrize("method", ["auto", "bgmm-tucker"])
 def test_on_every_device(xp, rng, method):
-    noisy = noisy_landscape(rng, (52, 20, 16))[1]
+    run = partial(in_tiles, method=method, **({"effort": "low"} if method == "auto" else {}))
+    noisy = noisy_landscape(rng, (52, 12, 16))[1]
     noisy[:8, :8], noisy[30, 5] = 7, np.nan
-    expected = in_tiles(noisy, method)[0]
-    resident = in_tiles(xp.asarray(noisy), method)[0]
+    expected = run(noisy)[0]
+    resident = run(xp.asarray(noisy))[0]
     assert isinstance(resident, xp.ndarray)
     np.testing.assert_allclose(to_host(resident), expected, atol=2e-3)
-    visiting = in_tiles(noisy, method, device="cpu" if xp is np else "cuda")[0]
+    visiting = run(noisy, device="cpu" if xp is np else "cuda")[0]
     assert isinstance(visiting, np.ndarray)
     np.testing.assert_allclose(visiting, expected, atol=2e-3)
 
@@ -183,7 +179,7 @@ def test_a_tile_that_turns_out_too_large_is_cut_again(monkeypatch, rng):
 def test_a_border_stays_and_costs_nothing(monkeypatch, rng, marker):
     force_tiles(monkeypatch, excerpt_elements=150_000)
     clean, noisy = noisy_landscape(rng, (120, 120, 24))
-    outside = rotated_line(noisy.shape)
+    outside = outside_a_flight_line(noisy.shape)
     noisy[outside] = {"nan": np.nan, "undeclared": -np.arange(24.0)}.get(marker, -9999)
     options = {"nodata": {"nodata": -9999}, "mask": {"missing": outside}}.get(marker, {})
     tiled, found = in_tiles(noisy, **options)

@@ -99,14 +99,16 @@ class Auto:
     def footprint(self, source: Source) -> Footprint:
         bands, size = source.shape[2], source.result_dtype.itemsize
         if bands < FEW_BANDS:
-            return Footprint(PICTURE_OVERLAP, bands * (size + 4 * _FLOATS_PER_PICTURE) + 32)
+            return Footprint(PICTURE_OVERLAP, bands * (size + 4 * _FLOATS_PER_PICTURE) + 64)
         return Footprint(
             CUBE_OVERLAP, bands * size + 4 * min(_USUAL_FLOATS, floats_per_pixel(bands // 4, True))
         )
 
     def excerpts(self, source: Source) -> list[Wanted]:
         bands = source.shape[2]
-        return [Wanted.spectra(bands)] * (bands >= FEW_BANDS) + [Wanted.blocks(bands)]
+        return [Wanted.spectra(bands)] * (bands >= FEW_BANDS) + [
+            Wanted.blocks(bands, floats=_FLOATS_PER_PICTURE + 4)
+        ]
 
     def fit(self, runner: Runner, overview: Overview, budget: Budget) -> Fitted:
         source, expected = overview.source, self.footprint(overview.source)
@@ -137,7 +139,7 @@ def _work(source: Source, recipe: AutoRecipe, noise: NoiseModel) -> int:
     frame, model, size = recipe.frame, recipe.model, source.result_dtype.itemsize
     bands, result = len(frame.bands.active), source.shape[2] * size
     if isinstance(model, Mending):
-        return result + bands * frame.dtype.itemsize * _FLOATS_PER_PICTURE + 32
+        return result + bands * frame.dtype.itemsize * _FLOATS_PER_PICTURE + 64
     floats = floats_per_pixel(noise.subspace_size, not model.is_linear) + bands * (
         frame.dtype.itemsize > size
     )

@@ -210,6 +210,8 @@ def _look(tile: Tile, look: _Look, progress: Progress) -> tuple[list[LineSums], 
                 return [], None
             tile, own = tile.crossing(chosen, np.arange(own.shape[1])), own[chosen]
     scene = opened(look.frame, tile, progress).scene
+    if not scene.found.occupied.any():
+        return [], None
     model, values = PixelModel(scene, *look.spectra), scratch_space(scene, None)
     present = gaussianise_scene(model, values)
     of_lines = (

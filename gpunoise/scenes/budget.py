@@ -23,6 +23,7 @@ _LIBRARY_BYTES = 400_000_000
 _SMALL_LIMIT = 200_000_000
 """Arrays get this much of a limit before the libraries get any."""
 _SHARE_OF_FREE = 0.85
+_SHARE_FOR_EXCERPT = 0.6
 _FLOATS_PER_EXCERPT_ELEMENT = 4
 _FLOATS_PER_SAMPLE_ELEMENT = 8
 
@@ -111,14 +112,18 @@ class Budget:
         room = max((self.total - fixed) // per_pixel, self.total // (per_pixel + 12 * result))
         return max(least, min(room, TILE_BYTES // per_pixel))
 
-    def excerpt_elements(self, source: Source) -> int:
-        """The most that an excerpt may hold. A fit takes a sample of 24 pixels for each band."""
+    def excerpt_elements(self, source: Source, floats: int = 1) -> int:
+        """The most values that an excerpt may hold, if working on each takes so many `floats`.
+
+        A fit takes a sample of 24 pixels for each band.
+        """
         size, bands = source.result_dtype.itemsize, source.shape[2]
         least = min(max(LEAST_EXCERPT_ELEMENTS, 24 * bands**2), source.pixels * bands)
         sample = least * size * _FLOATS_PER_SAMPLE_ELEMENT
         per_element = size * _FLOATS_PER_EXCERPT_ELEMENT
         self.require(sample + least * per_element)
-        return max(least, min((self.total - sample) // per_element, EXCERPT_ELEMENTS))
+        held = max(least, min((self.total - sample) // per_element, EXCERPT_ELEMENTS))
+        return min(held, int(_SHARE_FOR_EXCERPT * self.total) // (floats * size))
 
     def require(self, needed: int) -> None:
         if needed <= self.total:

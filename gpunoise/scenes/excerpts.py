@@ -27,6 +27,8 @@ class Wanted(NamedTuple):
     """How many neighbouring lines are taken together."""
     pixels: int
     """How many should have data."""
+    floats: int = 4
+    """What working on it takes, for each of its values."""
 
     @classmethod
     def spectra(cls, bands: int) -> "Wanted":
@@ -34,10 +36,10 @@ class Wanted(NamedTuple):
         return cls(3, 9 * max(min((1 << 21) // bands, 1 << 15), 24 * bands))
 
     @classmethod
-    def blocks(cls, bands: int, run: int | None = None) -> "Wanted":
+    def blocks(cls, bands: int, run: int | None = None, floats: int = 4) -> "Wanted":
         """Pieces large enough to be pictures."""
         pixels = max(min(BLOCK_ELEMENTS // bands, _PICTURE_PIXELS), 32 * bands)
-        return cls(run or (64 if bands < FEW_BANDS else 32), pixels)
+        return cls(run or (64 if bands < FEW_BANDS else 32), pixels, floats)
 
     @classmethod
     def for_levels(cls, bands: int) -> "list[Wanted]":

@@ -48,9 +48,10 @@ class StripeFinder:
         self._of_rows: list[LineTable] = []
 
     def add(self, core: Window, sums: list[LineSums]) -> None:
+        """An empty tile has no `sums`."""
         start = self._section.start
         places = slice(core[0].start - start, core[0].stop - start), core[1]
-        for total, at, part in zip((self._rows, self._columns), places, sums, strict=True):
+        for total, at, part in zip((self._rows, self._columns), places, sums, strict=False):
             total.sums[:, at] += part.sums
             total.counts[:, at] += part.counts
         if (core[0].stop, core[1].stop) == (self._section.stop, self._shape[1]):

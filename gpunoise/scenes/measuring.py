@@ -96,16 +96,17 @@ def _large_report(
     estimate.check_settings(method, components, peak)
     with _running(source, device, None) as (runner, budget):
         pixels = budget.tile_pixels(source, Footprint(NO_OVERLAP, 0))
-        overview = look_over(
-            runner,
-            source,
-            pixels,
-            Wanted.for_levels(source.shape[2]),
-            budget.excerpt_elements(source),
-        )
+        overview = look_over(runner, source, pixels, Wanted.for_levels(source.shape[2]), budget)
         sigma = runner.call("", _excerpt_levels, overview.excerpts, (method, wavelet, components))
-    peak = estimate.peak_of(overview.extremes, source.dtype) if peak is None else peak
-    return NoiseReport(sigma, overview.means, float(peak), overview.fill_pixels)
+    means, extremes = overview.means, overview.extremes
+    if (spoilt := estimate.has_absurd(extremes)).any():
+        sampled = estimate.means_and_extremes(overview.excerpts[-1].cube)
+        means, extremes = (
+            np.where(spoilt, sampled[0], means),
+            np.where(spoilt, sampled[1], extremes),
+        )
+    peak = estimate.peak_of(extremes, source.dtype) if peak is None else peak
+    return NoiseReport(sigma, means, float(peak), overview.fill_pixels)
 
 
 def _per_band(source: Source, values: HostArray) -> Any:

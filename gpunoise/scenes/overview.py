@@ -15,6 +15,7 @@ from gpunoise.noise.dead_lines import WIDEST, can_have_dead_lines, thin
 from gpunoise.noise.line_table import LineTable
 from gpunoise.noise.stripes import LEAST_LENGTH
 from gpunoise.scenes.border import Border, PackedMask
+from gpunoise.scenes.budget import Budget
 from gpunoise.scenes.excerpts import Excerpt, Occupancy, Wanted, cut_out
 from gpunoise.scenes.runner import Runner
 from gpunoise.scenes.source import Source, Tile
@@ -42,14 +43,20 @@ class Overview:
 
 
 def look_over(
-    runner: Runner, source: Source, pixels: int, wanted: list[Wanted], most_elements: int
+    runner: Runner, source: Source, pixels: int, wanted: list[Wanted], budget: Budget
 ) -> Overview:
     """Read the scene in tiles of so many `pixels`, and take the `wanted` excerpts of it."""
     shape, cuts = source.shape, cut(whole(source.shape), source.shape, pixels)
     source = source.with_border(_find_border(runner, source, cuts))
+
+    def placed(occupancy: Occupancy) -> list[Excerpt]:
+        return [
+            Excerpt(occupancy.lines(each, budget.excerpt_elements(source, each.floats)), each.run)
+            for each in wanted
+        ]
+
     # Until it is known where the data lies, it is taken to be everywhere.
-    occupancy = Occupancy.full(shape)
-    excerpts = [Excerpt(occupancy.lines(each, most_elements), each.run) for each in wanted]
+    excerpts = placed(Occupancy.full(shape))
     occupancy, totals = Occupancy.empty(shape), _Totals(shape, source.result_dtype)
     shared = [each.lines for each in excerpts], occupancy.cell
     for (core, _), (scan, pieces) in runner.map(_READING, source, _scan, cuts, shared):
@@ -61,8 +68,8 @@ def look_over(
     if not counts.any():
         raise ValueError(NOTHING_PRESENT)
 
-    if occupancy.share < 0.5 and source.pixels * shape[2] > most_elements:
-        excerpts = [Excerpt(occupancy.lines(each, most_elements), each.run) for each in wanted]
+    if occupancy.share < 0.5 and any(tuple(map(len, each.lines)) != shape[:2] for each in excerpts):
+        excerpts = placed(occupancy)
         cuts = [each for each in cuts if any(excerpt.meets(each.core) for excerpt in excerpts)]
         lines = [each.lines for each in excerpts]
         for _, pieces in runner.map("Sampling", source, _cut_out_all, cuts, lines):

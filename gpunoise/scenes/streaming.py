@@ -60,9 +60,7 @@ class Plan:
     def look_over(self, runner: Runner) -> Overview:
         source, budget = self.source, self.budget
         pixels = budget.tile_pixels(source, self.method.footprint(source))
-        return look_over(
-            runner, source, pixels, self.method.excerpts(source), budget.excerpt_elements(source)
-        )
+        return look_over(runner, source, pixels, self.method.excerpts(source), budget)
 
     def fit(self, runner: Runner) -> Job:
         overview = self.look_over(runner)
