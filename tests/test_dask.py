@@ -9,6 +9,7 @@ import pytest
 
 import gpunoise as gn
 from gpunoise.scenes import cluster as cluster_module
+from gpunoise.scenes.streaming import Plan
 from tests.scenes import noisy_landscape, psnr
 from tests.streaming import force_tiles, in_tiles
 
@@ -61,15 +62,25 @@ def test_a_small_dask_array_is_denoised_whole(noisy, denoise):
     assert denoise(da.from_array(noisy[:, :, 0], 32)).compute().shape == (96, 60)
 
 
-def test_no_chunk_is_read_for_the_result_before_the_fit_is_done(monkeypatch, noisy):
+def test_the_fit_runs_once_and_no_chunk_is_held_meanwhile(monkeypatch, noisy):
     force_tiles(monkeypatch)
-    graph = dict(gn.denoise(da.from_array(noisy, 32).map_blocks(np.abs)).dask)
-    dependencies, _ = dask.core.get_deps(dask._task_spec.convert_legacy_graph(graph))
-    assert not [
-        key
-        for key, needs in dependencies.items()
-        if not needs and "array" in str(key) and "original" not in str(key)
-    ]
+    events, fit = [], Plan.fit
+
+    def logged_fit(*arguments):
+        events.append("fitting")
+        job = fit(*arguments)
+        events.append("fitted")
+        return job
+
+    def load(block_id):
+        events.append("read")
+        return noisy[32 * block_id[0] :][:32]
+
+    monkeypatch.setattr(Plan, "fit", logged_fit)
+    chunks, meta = ((32,) * 3, (60,), (20,)), np.empty((0, 0, 0), np.float32)
+    gn.denoise(da.map_blocks(load, chunks=chunks, meta=meta)).compute(num_workers=4)
+    assert events[0] == "fitting"
+    assert events[events.index("fitted") :] == ["fitted", "read", "read", "read"]
 
 
 def test_mistakes_show_before_anything_is_computed(noisy):
@@ -146,19 +157,39 @@ def test_the_worker_that_fits_a_lazy_result_dies(monkeypatch, client, rng):
     assert psnr(clean, result) > psnr(clean, gn.denoise(noisy)) - 0.1
 
 
-def test_each_worker_claims_a_gpu_of_its_own(client):
-    claims = [
-        client.run_on_scheduler(cluster_module._claim_gpu, at, 4) for at in [*client.nthreads()] * 2
-    ]
-    assert sorted(claims[:2]) == [0, 1]
-    assert claims[2:] == claims[:2]
-
-
 def test_a_scheduler_that_does_not_answer(noisy):
     with socket.socket() as ours, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         ours.bind(("127.0.0.1", 0))  # and never listens
         with pytest.raises(ConnectionError, match="No Dask scheduler answers"):
             gn.denoise(noisy, scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+
+
+def test_workers_started_for_the_call(noisy):
+    np.testing.assert_allclose(gn.denoise(noisy, scheduler="local"), gn.denoise(noisy), atol=1e-4)
+
+
+def enter_own_gpu():
+    with cluster_module.own_gpu("cuda"):
+        pass
+
+
+def test_a_worker_computes_on_the_gpu_that_it_claimed(emulated, monkeypatch, noisy):
+    entered, device = [], emulated.cuda.Device
+    monkeypatch.setattr(emulated.cuda.runtime, "getDeviceCount", lambda: 2)
+    monkeypatch.setattr(emulated.cuda, "Device", lambda *number: entered.extend(number) or device())
+
+    options = {
+        "processes": False,
+        "host": "127.0.0.1",
+        "protocol": "tcp://",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with distributed.Client(n_workers=2, threads_per_worker=1, **options) as threads:
+        for address in [*threads.nthreads()] * 2:
+            threads.submit(enter_own_gpu, workers=[address], pure=False).result()
+        result = gn.denoise(noisy[:20, :20], effort="low", device="cuda", scheduler=threads)
+    assert entered[:4] == [0, 1, 0, 1]
+    np.testing.assert_allclose(result, gn.denoise(noisy[:20, :20], effort="low"), atol=2e-3)
 
 
 def labelled(noisy, dims=("band", "y", "x")):

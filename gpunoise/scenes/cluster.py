@@ -61,7 +61,7 @@ def connected(scheduler: Any, device: str | None) -> Iterator[Any]:
                     n_workers=workers,
                     threads_per_worker=2,
                     host="127.0.0.1",
-                    dashboard_address=None,
+                    scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
                 )
             )
         try:

@@ -209,7 +209,9 @@ class _Call:
             result = lazy.lazy_whole(source, _whole_alone, self.whole, self.device)
         else:
             result = lazy.lazy_tiles(Plan.of(source, self.method, budget), self.device)
-        return target.in_given_order(result, source.band_axis).rechunk(source.arrays[0].chunks)
+        return target.in_given_order(result, source.band_axis).rechunk(
+            source.arrays[0].chunks, method="tasks"
+        )
 
     def _try_whole(self) -> tuple[Array, Findings] | None:
         source, budget = self.source, self._budget(None, 0)

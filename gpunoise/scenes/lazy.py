@@ -7,12 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gpunoise.denoisers import silently
 from gpunoise.scenes.cluster import ClusterRunner, Opaque, sendable, tile_task
 from gpunoise.scenes.runner import Runner, TileFunction
 from gpunoise.scenes.source import Source, is_dask
 from gpunoise.scenes.streaming import Plan, denoise_tile
-from gpunoise.scenes.tiling import Cut, sides, whole
+from gpunoise.scenes.tiling import Cut, whole
 
 
 def lazy_tiles(plan: Plan, device: str | None) -> Any:
@@ -20,33 +22,56 @@ def lazy_tiles(plan: Plan, device: str | None) -> Any:
     import dask
     from dask.graph_manipulation import bind
 
-    source, token = plan.source, uuid.uuid4().hex
-    fit = dask.delayed(_fit)(Opaque(plan), device, dask_key_name=f"gpunoise-fit-{token}")
+    fit = dask.delayed(_fit)(Opaque(plan), device, dask_key_name=_name("fit"))
     # Unless they wait too, all chunks would be read and held while the fit runs.
-    arrays = tuple(bind(array, fit) if is_dask(array) else array for array in source.arrays)
-    source, blocks = replace(source, arrays=arrays), dict[int, list[Any]]()
-    for index, cut in enumerate(plan.cuts):
-        task = dask.delayed(partial(_denoise, cut, device))(
-            fit, *sendable(source, cut), dask_key_name=(f"gpunoise-denoise-{token}", index)
-        )
-        blocks.setdefault(cut.core[0].start, []).append([_block(task, source, sides(cut.core))])
-    return dask.array.block(list(blocks.values()))
+    arrays = tuple(bind(array, fit) if is_dask(array) else array for array in plan.source.arrays)
+    return _assembled(replace(plan.source, arrays=arrays), plan.cuts, denoise_tile, device, fit)
 
 
 def lazy_whole(source: Source, function: TileFunction[Any], shared: Any, device: str | None) -> Any:
     """(rows, cols, bands), from one task that calls `function` on the whole cube."""
     import dask
 
-    cut, held = Cut(whole(source.shape), whole(source.shape)), Opaque((source.reading, shared))
-    task = dask.delayed(partial(tile_task, function, cut, device))(
-        held, *sendable(source, cut), dask_key_name=f"gpunoise-denoise-{uuid.uuid4().hex}"
+    held = dask.delayed(Opaque((source.reading, shared)), name=_name("settings"))
+    everything = whole(source.shape)
+    return _assembled(source, [Cut(everything, everything)], function, device, held)
+
+
+def _assembled(
+    source: Source, cuts: list[Cut], function: TileFunction[Any], device: str | None, held: Any
+) -> Any:
+    """An array with a chunk for each cut.
+
+    The graph is written out because `delayed` copies all that an array among its arguments
+    depends on, which would repeat the fit for every tile.
+    """
+    import dask.array
+    from dask.highlevelgraph import HighLevelGraph
+
+    name, layer, needed = _name("denoise"), {}, [held]
+    starts = [sorted({cut.core[axis].start for cut in cuts}) for axis in (0, 1)]
+    for cut, (down, across) in zip(cuts, np.ndindex(*map(len, starts)), strict=True):
+        arguments = []
+        for piece in sendable(source, cut):
+            if is_dask(piece):
+                needed.append(piece := piece.rechunk(-1, method="tasks"))
+                piece = (piece.name, *[0] * piece.ndim)
+            arguments.append(piece)
+        task = partial(tile_task, function, cut, device)
+        layer[name, down, across, 0] = (task, held.key, *arguments)
+    chunks = [
+        np.diff([*firsts, side]).tolist()
+        for firsts, side in zip(starts, source.shape, strict=False)
+    ]
+    meta = (np if device == "cpu" else source.xp).empty((0, 0, 0), source.result_dtype)
+    graph = HighLevelGraph.from_collections(name, layer, needed)
+    return dask.array.Array(
+        graph, name, (*map(tuple, chunks), source.shape[2]), meta=meta, shape=source.shape
     )
-    return _block(task, source, source.shape[:2])
 
 
-def _block(task: Any, source: Source, size: tuple[int, ...]) -> Any:
-    meta = source.xp.empty((0, 0, 0), source.result_dtype)
-    return sys.modules["dask.array"].from_delayed(task, (*size, source.shape[2]), meta=meta)
+def _name(task: str) -> str:
+    return f"gpunoise-{task}-{uuid.uuid4().hex}"
 
 
 def _fit(held: Opaque, device: str | None) -> Opaque:
@@ -57,8 +82,5 @@ def _fit(held: Opaque, device: str | None) -> Opaque:
             with contextlib.suppress(ValueError):  # not on a worker
                 client = stack.enter_context(distributed.worker_client())
                 runner = ClusterRunner(client, device, silently)
-        return Opaque(held.content.fit(stack.enter_context(runner)))
-
-
-def _denoise(cut: Cut, device: str | None, fit: Opaque, *pieces: Any) -> Any:
-    return tile_task(denoise_tile, cut, device, Opaque((fit.content.reading, fit.content)), *pieces)
+        job = held.content.fit(stack.enter_context(runner))
+    return Opaque((job.reading, job))
