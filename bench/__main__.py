@@ -18,6 +18,7 @@ SUITES = (
     "classical_quality",
     "classical_speed",
     "paper_experiment",
+    "large_scenes",
     "primitives",
     "tucker_speed",
     "tucker_quality",

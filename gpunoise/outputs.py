@@ -44,6 +44,16 @@ def require_space(path: Path, needed: int) -> None:
         )
 
 
+def try_space(scratch: Path, needed: int) -> None:
+    """Take `needed` bytes and give them back, which also meets quotas and limits on file size."""
+    with scratch.open("xb") as stream:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(stream.fileno(), 0, needed)
+        else:
+            stream.truncate(needed)
+    scratch.unlink()
+
+
 @contextlib.contextmanager
 def explaining_failure(path: Path) -> Iterator[None]:
     """Turn what a library raises when the disk fails into one line about `path`."""
@@ -64,6 +74,7 @@ def staging(paths: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
     and the last to come. A path whose stand-in was not made is removed: it told of the old file.
     """
     main = paths[-1]
+    check_output(main, overwrite)
     with explaining_failure(main):
         folder = Path(tempfile.mkdtemp(UNFINISHED, f"{main.name[:40]}.", main.parent))
     try:

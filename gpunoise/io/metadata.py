@@ -16,8 +16,9 @@ GAINS, OFFSETS = "data gain values", "data offset values"
 UNITS, COLOURS = "band units", "color interpretation"
 WAVELENGTH_UNITS, DEFAULT_BANDS = "wavelength units", "default bands"
 NUMERIC = (WAVELENGTH, FWHM, GOOD, GAINS, OFFSETS)
+OF_EACH_BAND = (*NUMERIC, NAMES, UNITS, COLOURS)
 
-_NO_MEASUREMENT = re.compile(
+NO_MEASUREMENT = re.compile(
     r"(?<![a-z])(alpha|f?masks?|cloudmask|qa|qc|bqa|quality|flags?|scl)(?![a-z])", re.IGNORECASE
 )
 _NANOMETRES_IN = {"nm": 1, "nano": 1, "um": 1e3, "µm": 1e3, "μm": 1e3, "micro": 1e3}
@@ -44,16 +45,19 @@ class Metadata:
             return None
         return np.array([as_number(entry) for entry in self.bands[key]], np.float64)
 
-    def nanometres(self) -> HostArray | None:
-        """The wavelengths in nm. Without a unit, those under 30 are taken for micrometres."""
-        wavelengths = self.numbers(WAVELENGTH)
+    def spectral_axis(self) -> tuple[HostArray | None, str]:
+        """The wavelengths, in nm if they are lengths, and their unit.
+
+        Without a unit they are taken for nanometres, or for micrometres if all are under 30.
+        """
+        wavelengths, unit = self.numbers(WAVELENGTH), self.fields.get(WAVELENGTH_UNITS, "")
         if wavelengths is None or np.isnan(wavelengths).all():
-            return None
-        unit = self.fields.get(WAVELENGTH_UNITS, "").lower()
-        if unit in ("", "unknown"):
-            return wavelengths * (1e3 if np.nanmax(wavelengths) < 30 else 1)
-        factors = [factor for name, factor in _NANOMETRES_IN.items() if unit.startswith(name)]
-        return wavelengths * factors[0] if factors else None
+            return None, ""
+        if unit.lower() in ("", "unknown"):
+            unit = "um" if np.nanmax(wavelengths) < 30 else "nm"
+        return (
+            (wavelengths * factor, "nm") if (factor := nanometres_in(unit)) else (wavelengths, unit)
+        )
 
     def bad_bands(self, count: int) -> HostArray:
         good = self.numbers(GOOD)
@@ -71,7 +75,7 @@ class Metadata:
         # A lone band is what the user wants denoised, whatever its name says.
         for band, name in enumerate(self.bands.get(NAMES, ()) if count > 1 else ()):
             # ENVI names a processed band as "Mask (Band 1:scene.img)".
-            kept[band] |= bool(_NO_MEASUREMENT.search(name)) and "(" not in name
+            kept[band] |= bool(NO_MEASUREMENT.search(name)) and "(" not in name
         return kept
 
     def selected(self, top: int, left: int, bands: tuple[int, ...]) -> "Metadata":
@@ -100,6 +104,11 @@ class Metadata:
         others = {"no-data value": self.nodata, "map coordinates": self.place}
         named = [key for key in (*self.bands, *self.fields) if key != COLOURS]
         return [name for name, value in others.items() if value is not None] + named
+
+
+def nanometres_in(unit: str) -> float | None:
+    factors = (factor for name, factor in _NANOMETRES_IN.items() if unit.lower().startswith(name))
+    return next(factors, None)
 
 
 def as_number(text: str) -> float:
@@ -135,3 +144,12 @@ def join_list(entries: Iterable[str]) -> str:
 def as_unicode(text: str) -> str:
     """`text` for a format that takes only valid UTF-8, which an old header need not be."""
     return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def holds(dtype: np.dtype[Any], number: float) -> bool:
+    """Whether `dtype` has a value for `number`."""
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return bool(np.isfinite(dtype.type(number)) == np.isfinite(float(number)))
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return bool(low <= number <= high and number == int(number))

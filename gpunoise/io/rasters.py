@@ -1,5 +1,6 @@
 """Windows of a file that rasterio reads."""
 
+import itertools
 import weakref
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,21 @@ import numpy as np
 
 from gpunoise.backend.arrays import HostArray
 from gpunoise.io.gdal import gdal
-from gpunoise.io.lazy import LazyArray, Window, as_range, strips, window_shape
+from gpunoise.io.lazy import STRIP_BYTES, LazyArray, Window, as_range, reordered, window_shape
+from gpunoise.io.libraries import reading
 
 
 class RasterArray(LazyArray):
-    """The bands of a TIFF, or with `mask` its mask as one band that is True where it hides."""
+    """The bands of a TIFF, or with `mask` its mask as one band that is True where it hides.
 
-    def __init__(self, path: Path, shape: tuple[int, int, int], dtype: Any, mask: bool = False):
-        self.path, self.shape, self.dtype, self.mask = path.absolute(), shape, np.dtype(dtype), mask
+    `page` is the position in the file of a page other than the first.
+    """
+
+    def __init__(
+        self, path: Path, shape: tuple[int, int, int], dtype: Any, mask: bool = False, page: int = 0
+    ) -> None:
+        self.path, self.shape, self.dtype = path.absolute(), shape, np.dtype(dtype)
+        self.mask, self.page = mask, page
         self._dataset: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -24,35 +32,31 @@ class RasterArray(LazyArray):
     def read(self, window: Window) -> HostArray:
         values = np.empty(window_shape(window), self.dtype)
         rows, cols, bands = (as_range(part) for part in window)
-        # GDAL would take a step for a call to resample, so it reads the columns between too.
-        width = cols[-1] + 1 - cols[0]
-        parts = strips((len(rows), width, len(bands)), self.dtype.itemsize, self._block_height())
-        for part in parts if rows.step == 1 else (slice(at, at + 1) for at in range(len(rows))):
-            box = (rows[part][0], rows[part][-1] + 1), (cols[0], cols[0] + width)
-            values[part] = self._read(box, bands)[:, :: cols.step]
+        with gdal() as rasterio, reading(self.path):
+            if self._dataset is None:
+                name = f"GTIFF_DIR:off:{self.page}:{self.path}" if self.page else self.path
+                self._dataset = rasterio.open(name, driver="GTiff")
+                weakref.finalize(self, self._dataset.close)
+            # Each block is decoded once, since no two boxes share one. GDAL would take a step for
+            # a call to resample, so a box has the rows and columns between too.
+            height, width = self._dataset.block_shapes[0]
+            blocks = max(1, STRIP_BYTES // (height * width * len(bands) * self.dtype.itemsize))
+            tall = 1 if rows.step > height else max(1, blocks * width // self.shape[1])
+            for down, across in itertools.product(
+                _runs(rows, height * tall), _runs(cols, width * blocks)
+            ):
+                box = tuple((lines[0], lines[-1] + 1) for lines in (rows[down], cols[across]))
+                planes = self._planes(box, bands)[:, :: rows.step, :: cols.step]
+                values[down, across] = reordered(planes.transpose(1, 2, 0), (0, 1, 2), self.dtype)
         return values
 
-    def _block_height(self) -> int:
-        with gdal() as rasterio:
-            if self._dataset is None:
-                self._dataset = rasterio.open(self.path, driver="GTiff")
-                weakref.finalize(self, self._dataset.close)
-            return self._dataset.block_shapes[0][0]
-
-    def _read(self, box: Any, bands: range) -> HostArray:
-        with gdal() as rasterio:
-            try:
-                if self.mask:
-                    return self._dataset.read_masks(1, window=box)[:, :, None] == 0
-                planes = self._dataset.read([band + 1 for band in bands], window=box)
-            except rasterio.errors.RasterioError as error:
-                raise damaged(self.path, error) from None
-        return planes.transpose(1, 2, 0)
+    def _planes(self, box: Any, bands: range) -> HostArray:
+        if self.mask:
+            return self._dataset.read_masks([1], window=box) == 0
+        return self._dataset.read([band + 1 for band in bands], window=box)
 
 
-def damaged(path: Path, error: BaseException) -> ValueError:
-    reason = " ".join(str(error.__cause__ or error).split()).rstrip(".")
-    return ValueError(
-        f"Cannot read {path} ({reason}). It is cut short, damaged or of another format: copy the "
-        "complete file again."
-    )
+def _runs(lines: range, side: int) -> list[slice]:
+    """`lines` in parts that each lie between two multiples of `side`."""
+    starts = np.flatnonzero(np.diff(np.asarray(lines) // side, prepend=-1)).tolist()
+    return [slice(start, stop) for start, stop in itertools.pairwise([*starts, len(lines)])]

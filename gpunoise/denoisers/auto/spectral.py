@@ -6,9 +6,11 @@ import numpy as np
 from scipy.linalg import sqrtm
 
 from gpunoise.backend.arrays import Array, HostArray, to_host
+from gpunoise.backend.memory import require_memory
+from gpunoise.denoisers import IN_TILES
 from gpunoise.denoisers.auto.destriping import remove_stripes
 from gpunoise.denoisers.auto.learning import Learner
-from gpunoise.denoisers.auto.nonlocal_filter import ChannelNoise, NonLocalFilter, batches
+from gpunoise.denoisers.auto.nonlocal_filter import BATCH, ChannelNoise, NonLocalFilter, batches
 from gpunoise.denoisers.auto.opening import FittedNoise, Opening
 from gpunoise.denoisers.auto.pixels import Fit, PixelModel, Spectra
 from gpunoise.denoisers.auto.scene import Window
@@ -20,6 +22,12 @@ _MOST_VARIANCE = 30.0
 """Of a coefficient. A pixel that tells almost nothing must not blur the groups that it joins."""
 _PILOT_ERROR = 0.3
 """The variance of the first pass's result, relative to that of its input."""
+
+
+def floats_per_pixel(rank: int, weighted: bool) -> int:
+    """For the coefficients, their pilot and their noise, and the filter's copies of one batch."""
+    batch = min(rank, BATCH)
+    return 3 * rank + 4 * batch + weighted * (batch * (batch + 1) // 2 + rank) + 16
 
 
 def gaussianise_scene(model: PixelModel, values: Array) -> HostArray:
@@ -65,10 +73,17 @@ class SpectralDenoiser:
         seen = sum_moments(first, values, whole_squares(present) if blurred else present, blurred)
         self._subspace = Subspace(opening, first, noise, levels, seen)
         model = self._subspace.model
-        self._filter = SubspaceFilter(opening, model, noise.pixel_correlation, values, present)
+        self._filter = SubspaceFilter(
+            opening, model, noise.pixel_correlation, values, present, int(present.sum())
+        )
         self.noise: FittedNoise = replace(noise, subspace_size=model.rank)
 
     def denoise(self, effort: str, fill: bool) -> Estimate:
+        scene, model = self._filter.scene, self._filter.model
+        floats = scene.rows * scene.cols * floats_per_pixel(model.rank, not model.is_linear)
+        require_memory(
+            scene.xp, floats * scene.dtype.itemsize, IN_TILES, scene.found.cube.result_bytes
+        )
         estimate, values, present = (
             self._filter.denoise(effort, fill),
             self._filter.values,
@@ -87,6 +102,8 @@ class SubspaceFilter:
     pixel_correlation: HostArray
     values: Array
     present: HostArray
+    pixels: int
+    """How many pixels with data the model was learnt from."""
     faint: bool | None = None
     """As for `NonLocalFilter`."""
 
@@ -125,7 +142,7 @@ class SubspaceFilter:
     def _is_too_sparse(self) -> bool:
         """Whether so little is present that the fit can fill gaps, but not improve on a value."""
         information = self.model.noise.information
-        few = information.sum() < 8 or information.mean() * self.present.sum() < 50
+        few = information.sum() < 8 or information.mean() * self.pixels < 50
         return bool(information.mean() < 0.3 and few)
 
     def _coefficients(

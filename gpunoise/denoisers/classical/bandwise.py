@@ -1,7 +1,7 @@
 """From a cube's bands to stacks of pictures in units of their noise, and back."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.ndimage import maximum_filter
@@ -9,14 +9,12 @@ from scipy.ndimage import maximum_filter
 from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.backend.memory import require_memory
 from gpunoise.backend.threads import serial_blas
-from gpunoise.denoisers import Progress
+from gpunoise.denoisers import IN_TILES, Progress
 from gpunoise.denoisers.classical.stack import LEAST_SIDE, Report, Stack
 from gpunoise.denoisers.inpainting import inpaint
 from gpunoise.noise.survey import Survey
 from gpunoise.ops.block_energies import SIDE
 
-MAX_PIXELS = 1 << 30
-"""Of one band. The kernels name a patch with 32 bits."""
 _CPU_BATCH, _GPU_BATCH = 1 << 20, 1 << 24
 _FLOATS_PER_ELEMENT = 14
 _BRIGHTEST = 2.0**17
@@ -31,16 +29,19 @@ class PictureMethod(NamedTuple):
 
 
 def denoise_bands(
-    found: Survey, levels: HostArray, method: PictureMethod, fill: bool, progress: Progress
+    found: Survey,
+    levels: HostArray,
+    method: PictureMethod,
+    fill: bool,
+    progress: Progress,
+    contrasts: HostArray | None = None,
 ) -> Array:
-    """The surveyed cube without noise of the (bands,) `levels`. Where one is NaN, none is taken."""
+    """The surveyed cube without noise of the (bands,) `levels`. Where one is NaN, none is taken.
+
+    A tile comes with the `contrasts` of the scene's active bands, in units of their noise.
+    """
     cube, xp = found.cube, found.cube.xp
     rows, cols, _ = cube.shape
-    if rows * cols > MAX_PIXELS:
-        raise ValueError(
-            f"A band has {rows * cols:,} pixels, and the limit is {MAX_PIXELS:,}. Denoise it in "
-            "parts."
-        )
     spans = found.limits[1] - found.limits[0]
     # Less noise than this is rounding, and more makes no difference.
     sigmas = np.minimum(levels[found.active], 1e3 * spans)
@@ -52,8 +53,8 @@ def denoise_bands(
         batches = [(np.flatnonzero(noisy), method.colour)]
     batches += [(part, _unchanged) for part in _pieces(np.flatnonzero(~noisy & fill), at_once)]
     largest = max((len(part) for part, _ in batches), default=0) * rows * cols
-    needed = cube.result_bytes + largest * (4 * _FLOATS_PER_ELEMENT + 3 * cube.dtype.itemsize)
-    require_memory(xp, needed, "Denoise the cube in parts.")
+    needed = cube.result_bytes + largest * bytes_per_element(cube.dtype)
+    require_memory(xp, needed, IN_TILES)
 
     output = cube.values.astype(cube.dtype, order="C")
     before, total = 0, sum(len(part) for part, _ in batches)
@@ -63,9 +64,15 @@ def denoise_bands(
             def report(share: float, before: int = before, count: int = len(part)) -> None:
                 progress("Filtering", int(_STEPS * (before + share * count) / total), _STEPS)
 
-            _denoise_batch(found, part, sigmas[part], denoise, report, fill, output)
+            known = None if contrasts is None else contrasts[part]
+            _denoise_batch(found, part, sigmas[part], known, denoise, report, fill, output)
             before += len(part)
     return output
+
+
+def bytes_per_element(dtype: np.dtype[Any]) -> int:
+    """For the bands that are being worked on."""
+    return 4 * _FLOATS_PER_ELEMENT + 3 * dtype.itemsize
 
 
 def _pieces(bands: HostArray, most: int) -> list[HostArray]:
@@ -81,6 +88,7 @@ def _denoise_batch(
     found: Survey,
     part: HostArray,
     sigmas: HostArray,
+    contrasts: HostArray | None,
     denoise: Callable[[Stack, Report], Array],
     report: Report,
     fill: bool,
@@ -109,7 +117,7 @@ def _denoise_batch(
     wanted = None
     if not fill and not found.occupied.all():
         wanted = maximum_filter(found.occupied, 4 * SIDE + 1)  # patches need sound surroundings
-    stack = Stack(pictures, None if complete else present, wanted)
+    stack = Stack(pictures, None if complete else present, wanted, contrasts)
     denoised = denoise(stack.padded(LEAST_SIDE), report)[:, : cube.shape[0], : cube.shape[1]]
     # Taking the noise off the original keeps the digits that float32 lacks.
     result = (known - (pictures - denoised) * unit).transpose(1, 2, 0)

@@ -31,6 +31,8 @@ class Stack:
     """Shaped alike: False where a pixel is interpolated. None if none is."""
     wanted: HostArray | None
     """(rows, cols): where a result is needed, if not everywhere."""
+    contrasts: HostArray | None = None
+    """Of the scene's whole bands, if the pictures are parts of them."""
 
     def padded(self, side: int) -> "Stack":
         """With pictures mirrored at the bottom and the right until they are `side` square."""
@@ -45,7 +47,7 @@ class Stack:
             None if part is None else part.take(down, axis=1).take(across, axis=2)
             for part in (self.pictures, self.present)
         )
-        return Stack(pictures, present, None)
+        return Stack(pictures, present, None, self.contrasts)
 
     def references(self, step: int, shift: int = 0, count: int | None = None) -> HostArray:
         """Patches that cover the first `count` pictures, by default all."""

@@ -24,7 +24,9 @@ _TAPER = np.kaiser(SIDE, 2.5)
 def denoise(stack: Stack, report: Report, prior: PatchPrior) -> Array:
     """Each picture on its own. Those of like contrast share their tables, and run as a batch."""
     xp = namespace(stack.pictures)
-    levels = np.rint(2 * np.log2(contrasts(stack.pictures, stack.present, noise=1)))
+    known = stack.contrasts
+    known = contrasts(stack.pictures, stack.present, noise=1) if known is None else known
+    levels = np.rint(2 * np.log2(known))
     denoised = xp.empty(stack.pictures.shape, np.float32)
     for level in np.unique(levels).tolist():
         before, share = float(np.mean(levels < level)), float(np.mean(levels == level))
