@@ -13,6 +13,7 @@ from gpunoise.backend import cuda
 from gpunoise.backend.threads import thread_count
 
 SUITES = (
+    "overview",
     "auto_quality",
     "auto_speed",
     "classical_quality",
@@ -34,12 +35,16 @@ def main():
     parser.add_argument("--data", type=Path, help="the folder of scenes; see docs/benchmarks.md")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--json", type=Path, help="where to save the figures")
+    parser.add_argument("--only", default="", help="overview: a pattern of functions, such as dwt")
+    parser.add_argument("--inputs", default="", help="overview: a pattern of inputs, such as small")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"unknown suite: {', '.join(unknown)}")
 
     on_gpu = options.device == "cuda"
-    context = Context(cuda.require_cupy() if on_gpu else np, options.data)
+    context = Context(
+        cuda.require_cupy() if on_gpu else np, options.data, options.only, options.inputs
+    )
     device = cuda.device_name() if on_gpu else f"{platform.machine()}, {thread_count()} threads"
     figures = {"device": device, "tables": {}}
     print(f"Device: {device}")

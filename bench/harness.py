@@ -1,5 +1,6 @@
 """Timing and scenes for all suites."""
 
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,16 +24,26 @@ def assert_close(got, expected):
 class Context:
     xp: Any
     data: Path | None
+    only: str = ""
+    """In the overview, a pattern that the names of functions and commands must hold."""
+    inputs: str = ""
+    """The same for the names of its inputs."""
+
+    def is_chosen(self, name):
+        return re.search(self.only, name) is not None
+
+    def chosen(self, inputs):
+        return [name for name in inputs if re.search(self.inputs, name)]
 
     @property
     def on_gpu(self):
         return self.xp is not np
 
-    def seconds(self, function, budget=1.0, warm_up=True):
+    def seconds(self, function, budget=1.0, warm_up=True, rest=0.2):
         """The best time of as many calls as fit in `budget` seconds, and at least one."""
         if warm_up:
             function()
-        time.sleep(0.2)  # lets the previous contender's BLAS threads stop spinning
+        time.sleep(rest)  # lets the previous contender's BLAS threads stop spinning
         times, deadline = [], time.perf_counter() + budget
         while not times or time.perf_counter() < deadline:
             times.append(self._once(function))

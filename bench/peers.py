@@ -1,4 +1,4 @@
-"""The rivals of the default denoiser. Those whose package is not installed are left out."""
+"""The rivals. Those whose package is not installed are left out."""
 
 import importlib.util
 from functools import partial
@@ -13,6 +13,10 @@ MOST_VECTORS = 16
 
 def installed(package):
     return importlib.util.find_spec(package) is not None
+
+
+def if_installed(package, call):
+    return call if installed(package) else None
 
 
 def without_gaps(cube):
@@ -41,24 +45,82 @@ def best_score(clean, results):
     return max(gn.metrics.mpsnr(clean, result) for result in results)
 
 
-def tuned_hooi(clean, noisy):
-    """The best MPSNR over spatial ranks of 35, 70 and 100% and spectral ranks of 3 and 5."""
+def hooi(noisy, share, bands):
+    """TensorLy's Tucker decomposition, whose spatial ranks are a `share` of the sides."""
     from tensorly import tucker_to_tensor
     from tensorly.decomposition import tucker
 
-    rows, cols, _ = noisy.shape
-    sides = [(round(share * rows), round(share * cols)) for share in (0.35, 0.7, 1)]
-    ranks = [(*side, bands) for side in sides for bands in (3, 5)]
-    return best_score(clean, (tucker_to_tensor(tucker(noisy, each)) for each in ranks))
+    return tucker_to_tensor(
+        tucker(noisy, (*(round(share * side) for side in noisy.shape[:2]), bands))
+    )
 
 
-def tuned_mnf(clean, noisy):
-    """The best MPSNR of Spectral Python's minimum noise fraction, over the components kept."""
+def tuned_hooi(clean, noisy):
+    """The best MPSNR over spatial ranks of 35, 70 and 100% and spectral ranks of 3 and 5."""
+    return best_score(
+        clean, (hooi(noisy, share, bands) for share in (0.35, 0.7, 1) for bands in (3, 5))
+    )
+
+
+def mnf(noisy):
+    """Spectral Python's minimum noise fraction. Returns the result as a function of the rank."""
     import spectral
 
     noisy = noisy.astype(float)
     transform = spectral.mnf(spectral.calc_stats(noisy), spectral.noise_from_diffs(noisy))
-    return best_score(clean, (transform.denoise(noisy, num=kept).real for kept in (3, 5, 8, 12)))
+    return lambda kept: transform.denoise(noisy, num=kept).real
+
+
+def tuned_mnf(clean, noisy):
+    return best_score(clean, map(mnf(noisy), (3, 5, 8, 12)))
+
+
+def _hyde(name, noisy, **options):
+    import hyde
+    import torch
+
+    return getattr(hyde, name)()(torch.from_numpy(noisy.astype(np.float32)), **options)
+
+
+def subspace_calls(noisy):
+    """By name, the denoisers of many bands, or None for those that are not installed."""
+    fast = {"iid": True, "k_subspace": 5, "normalize": False}
+    return {
+        "MNF": if_installed("spectral", lambda: mnf(noisy)(5)),
+        "HOOI": partial(hooi, noisy, 0.7, 5),
+        "HyRes": if_installed("hyde", partial(_hyde, "HyRes", noisy)),
+        "FastHyDe": if_installed("hyde", partial(_hyde, "FastHyDe", noisy, **fast)),
+    }
+
+
+def picture_calls(noisy, sigma):
+    """The same for few bands."""
+    from skimage.restoration import denoise_nl_means
+
+    return {
+        "non-local means": partial(
+            denoise_nl_means, noisy, h=0.8 * sigma, sigma=sigma, channel_axis=2
+        )
+    }
+
+
+def file_calls(path, cube):
+    """By name, calls that write `cube` to an ENVI or TIFF `path`, and calls that read it again."""
+    import rasterio
+
+    envi, (rows, cols, bands) = path.suffix == ".hdr", cube.shape
+    data = path.with_suffix(".img") if envi else path
+
+    def write():
+        sizes = {"height": rows, "width": cols, "count": bands, "dtype": cube.dtype}
+        with rasterio.open(data, "w", "ENVI" if envi else "GTiff", **sizes) as target:
+            target.write(cube.transpose(2, 0, 1))
+
+    def read():
+        with rasterio.open(data) as source:
+            return source.read()
+
+    return {"rasterio": write}, {"rasterio": read}
 
 
 def bm3d_grey(noisy, sigma):
