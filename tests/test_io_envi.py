@@ -150,6 +150,8 @@ def test_an_offset_and_a_size_beyond_32_bits():
         ("a_img", "a_img.hdr", "b.hdr", ["b", "b.hdr"]),
         ("a_img", "a_img.hdr", "b_img", ["b_img", "b_img.hdr"]),
         ("a.img", "a.img.hdr", "b.img.hdr", ["b.img", "b.img.hdr"]),
+        ("a.v2", "a.v2.hdr", "b.v2", ["b.v2", "b.v2.hdr"]),
+        ("a.img", "a.img.hdr", "a.dat", ["a.dat", "a.dat.hdr"]),
         ("a.rfl", "a.hdr", "b.rfl", ["b.hdr", "b.rfl"]),
         ("a.IMG", "a.HDR", "b.dat", ["b.dat", "b.hdr"]),
     ],

@@ -80,10 +80,14 @@ def _files(sources: Sequence[Path]) -> list[Path]:
         if not inside:
             raise ValueError(f"The folder {source} holds no file of a known format.")
         files += inside
+    # A header goes with its data, or with the TIFF that it describes.
+    data = (path for path in files if not envi_names.is_header(path) and path.is_file())
+    headers = {path: envi_names.header_beside(path) for path in data}
     described = {
-        pair[1].resolve() for path in files if not envi_names.is_header(path)
-        if len(pair := _belonging(path)) == 2
-    }  # fmt: skip
+        header.resolve()
+        for path, header in headers.items()
+        if header and (path in envi_names.data_beside(header) or not envi_names.data_beside(header))
+    }
     once = {path.resolve(): path for path in files if path.resolve() not in described}
     return list(once.values())
 

@@ -1,20 +1,18 @@
 """ENVI: raw values in BSQ, BIL or BIP order, and a header of text beside them."""
 
-import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from gpunoise.io import envi_names
-from gpunoise.io import metadata as names
+from gpunoise.io import envi_names, tiff
 from gpunoise.io.axes import INTERLEAVES
-from gpunoise.io.envi_header import Header, safe_key, safe_list, safe_value
+from gpunoise.io.envi_fields import UNSUPPORTED, fields_of, metadata_of
+from gpunoise.io.envi_header import Header
 from gpunoise.io.lazy import STRIP_BYTES
-from gpunoise.io.metadata import Metadata, as_number, spelled, split_list
-from gpunoise.io.places import ENVI_KEYS, Place
+from gpunoise.io.metadata import as_number, split_list
 from gpunoise.io.raw import RawArray, check_length
 from gpunoise.io.scene import Scene, scene_of_file
 from gpunoise.io.writer import Writer, sidecars
@@ -24,13 +22,6 @@ _CODES = {
     **{"int64": 14, "uint64": 15, "float32": 4, "float64": 5},
 }
 _TYPES = {code: name for name, code in _CODES.items()} | {6: "complex64", 9: "complex128"}
-_NODATA = "data ignore value"
-_UNSUPPORTED = ("file compression", "major frame offsets", "minor frame offsets")
-_LAYOUT = (
-    *("samples", "lines", "bands", "header offset", "file type", "data type", "interleave"),
-    *("byte order", _NODATA, *_UNSUPPORTED),
-)
-_NOT_OF_BANDS = (names.DEFAULT_BANDS, "description", "pixel size", "z plot range", "z plot titles")
 
 
 @dataclass(frozen=True)
@@ -47,6 +38,8 @@ def read(path: Path, variable: str | None, channel_axis: int | None) -> Scene:
             f"{path} has no ENVI header. Put {path.with_suffix('.hdr').name} beside it."
         )
     header = Header.load(header_path)
+    if header.describes_tiff and (picture := envi_names.tiff_beside(header_path)):
+        return tiff.read(picture, variable, channel_axis)
     _check_kind(header, header_path)
     values, interleave = _values(header, header_path)
     data_path = _data_of(path, values) if path == header_path else path
@@ -61,7 +54,7 @@ def read(path: Path, variable: str | None, channel_axis: int | None) -> Scene:
         )
     return scene_of_file(
         values,
-        metadata_of(header, header_path, values.shape[2], interleave),
+        replace(metadata_of(header, header_path, values.shape[2]), interleave=interleave),
         format="ENVI",
         files=(data_path, header_path),
         layout=_Layout(header, values),
@@ -74,7 +67,7 @@ def _check_kind(header: Header, path: Path) -> None:
         raise ValueError(f"{path} holds classes with a palette, not measurements. Give the cube.")
     if "library" in kind or "meta" in kind or "tif" in kind:
         raise ValueError(f"{path} describes a file of type {kind!r}. Give the image file itself.")
-    for key in _UNSUPPORTED:
+    for key in UNSUPPORTED:
         if any(entry not in ("", "0") for entry in split_list(header.fields.get(key, ""))):
             raise ValueError(f"{path} has {key}. Convert it with `gdal_translate -of ENVI` first.")
 
@@ -113,34 +106,6 @@ def _data_of(header: Path, values: RawArray) -> Path:
     if len(found) > 1:
         raise ValueError(f"{header} fits {' and '.join(map(str, found))}. Give one of them.")
     return found[0]
-
-
-def metadata_of(header: Header, path: Path, count: int, interleave: str | None) -> Metadata:
-    fields, bands = {}, {}
-    for key, value in header.fields.items():
-        if key in _LAYOUT or key in ENVI_KEYS:
-            continue
-        entries = split_list(value)
-        entries = entries[:-1] if len(entries) == count + 1 and not entries[-1] else entries
-        known = key in names.OF_EACH_BAND and any(entries)
-        # Four or fewer entries may well be something else, such as a box.
-        if len(entries) == count and (known or (count > 4 and key not in _NOT_OF_BANDS)):
-            bands[key] = entries
-        elif known and key == names.GOOD:
-            raise ValueError(
-                f"{path} has {len(entries)} entries in bbl for {count} bands. Mend it."
-            )
-        else:
-            if known:
-                message = f"{path} has {len(entries)} entries in {key!r} for {count} bands."
-                warnings.warn(f"{message} They are copied, but not used.", stacklevel=4)
-            fields[key] = value.strip("{}").strip() if key == "description" else value
-    text = header.fields.get(_NODATA, "").partition(";")[0].strip("{} \n")
-    if text and math.isnan(as_number(text)) and text.lower().strip("+-") not in ("nan", "none"):
-        raise ValueError(f"{path} has {_NODATA} = {text!r}. It must be one number, such as -9999.")
-    place = {key: value for key in ENVI_KEYS if (value := header.fields.get(key, "")).strip("{} ")}
-    nodata = as_number(text) if text and text.lower() != "none" else None
-    return Metadata(fields, bands, nodata, None, Place(envi=place) if place else None, interleave)
 
 
 class EnviWriter(Writer):
@@ -197,30 +162,14 @@ class EnviWriter(Writer):
             "interleave": self.interleave,
             "byte order": int(self.big_endian),
         }
-        fields = {key: str(value) for key, value in layout.items()} | _fields(self.scene.metadata)
+        fields = {key: str(value) for key, value in layout.items()} | fields_of(self.scene.metadata)
         if not (self.source and self.scene.origin):
             return Header(fields)
         # What has not changed keeps its place and its spelling.
-        own, before = self.source.header, _fields(self.scene.origin.metadata)
+        own, before = self.source.header, fields_of(self.scene.origin.metadata)
         kept = {key: own.fields[key] for key in before if fields.get(key) == before[key]}
         ordered = {key: fields[key] for key in own.fields if key in fields}
         return Header(ordered | fields | kept, own.comments)
-
-
-def _fields(metadata: Metadata) -> dict[str, str]:
-    entries = {
-        key: safe_value(value, key == "description") for key, value in metadata.fields.items()
-    }
-    neutral = {names.GAINS: "1", names.OFFSETS: "0", names.GOOD: "1"}
-    for key, values in metadata.bands.items():
-        entries[key] = safe_list(tuple(value or neutral.get(key, "") for value in values))
-    fields = {}
-    for key, value in entries.items():
-        key = safe_key(key)
-        fields[f"source {key}" if key in _LAYOUT or key in ENVI_KEYS else key] = value
-    if metadata.nodata is not None:
-        fields[_NODATA] = spelled(metadata.nodata)
-    return fields | dict(metadata.place.envi_fields() if metadata.place else {})
 
 
 WRITER = EnviWriter

@@ -41,6 +41,11 @@ class Header:
             fields[key] = value
         return cls(fields, comments)
 
+    @property
+    def describes_tiff(self) -> bool:
+        """ENVI puts such a header beside a TIFF, for its wavelengths."""
+        return "tif" in self.fields.get("file type", "").lower()
+
     def save(self, path: Path) -> None:
         lines = [f"{key} = {value}".rstrip() for key, value in self.fields.items()]
         text = "\n".join(["ENVI", *self.comments, *lines, ""])

@@ -10,6 +10,9 @@ import numpy as np
 
 from gpunoise.io import tiff_tags
 from gpunoise.io.axes import INTERLEAVES
+from gpunoise.io.envi_fields import metadata_of
+from gpunoise.io.envi_header import Header
+from gpunoise.io.envi_names import header_beside
 from gpunoise.io.gdal import gdal
 from gpunoise.io.lazy import STRIP_BYTES, reordered, strips
 from gpunoise.io.libraries import reading
@@ -63,15 +66,34 @@ def _scene(path: Path, dataset: Any) -> Scene:
     interleave = "bip" if dataset.profile.get("interleave") == "pixel" else "bsq"
     fields, bands = tags.as_metadata()
     metadata = Metadata(fields, bands, dataset.nodata, None, Place.of_dataset(dataset), interleave)
+    files: tuple[Path, ...] = path, *map(Path, dataset.files[1:])
+    if (beside := header_beside(path)) and (notes := _envi_notes(beside, dataset.count)):
+        nodata = notes.nodata if dataset.nodata is None else dataset.nodata
+        metadata = replace(
+            metadata,
+            fields={**fields, **notes.fields},
+            bands={**bands, **notes.bands},
+            nodata=nodata,
+            place=metadata.place or notes.place,
+        )
+        files = *files, beside
     masked = [flag.name for flag in dataset.mask_flag_enums[0]] == ["per_dataset"]
     return scene_of_file(
         RasterArray(path, shape, dataset.dtypes[0].replace("complex_int16", "complex64")),
         metadata,
         mask=RasterArray(path, (*shape[:2], 1), bool, mask=True) if masked else None,
         format="TIFF",
-        files=(path, *map(Path, dataset.files[1:])),
+        files=files,
         layout=_Layout(_options(dataset), tags),
     )
+
+
+def _envi_notes(path: Path, bands: int) -> Metadata | None:
+    try:
+        header = Header.load(path)
+    except ValueError:
+        return None  # other programs have headers of that name too
+    return metadata_of(header, path, bands) if header.describes_tiff else None
 
 
 def _check_complete(path: Path, dataset: Any) -> None:
@@ -126,10 +148,11 @@ class TiffWriter(Writer):
             return tiff_stack.save(files[-1], scene, self.stack)
         metadata, (rows, cols, bands) = scene.metadata, scene.shape
         tags = tiff_tags.Tags.of_metadata(metadata, bands)
-        if self.source and scene.origin:
-            before = scene.origin.metadata
-            same = (metadata.fields, metadata.bands) == (before.fields, before.bands)
-            if same and scene.cut is None:
+        if self.source:
+            if (
+                metadata.fields,
+                metadata.bands,
+            ) == self.source.tags.as_metadata() and not scene.cut:
                 tags = self.source.tags
             else:
                 tags.add_domains(self.source.tags, scene.band_numbers)
