@@ -1,5 +1,7 @@
 """The program and its commands. Heavy modules load inside a command, so --help is quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 
@@ -27,6 +29,7 @@ app.command()(commands.info)
 def main() -> None:
     """Run a command. A user's mistake ends in one line and status 1, and Ctrl-C in status 130."""
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {failures.in_words(message)}\n"
+    atexit.register(gc.freeze)  # a last search for garbage among numba's objects takes 0.2 s
     try:
         with failures.stopping_cleanly():
             app(prog_name="gpunoise")

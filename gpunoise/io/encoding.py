@@ -1,12 +1,13 @@
 """From computed values to stored ones: rounding, limits, and the no-data value."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray
-from gpunoise.io.lazy import Window, strips
+from gpunoise.io.lazy import CACHE_BYTES, Window, for_strips, strips
 from gpunoise.io.metadata import holds
 from gpunoise.io.scene import Scene, equals
 
@@ -57,16 +58,17 @@ class Encoder:
         self.like, self.dtype = like, stored.dtype
         usable = stored.nodata is not None and holds(stored.dtype, stored.nodata)
         self.nodata = stored.nodata if usable else None
-        self.limited = 0
-        """How many values lay beyond the range of an integer type."""
+        self.limited: list[int] = []
+        """How many values lay beyond the range of an integer type, in parts from any thread."""
 
     def __call__(self, window: Window, values: HostArray) -> HostArray:
         result = np.empty(values.shape, self.dtype)
         absent = self._absent(window, values)
-        step = max(1, (1 << 19) // values[0].nbytes)  # so that temporaries stay in the cache
-        for top in range(0, len(values), step):
-            rows = slice(top, top + step)
+
+        def encode(rows: slice) -> None:
             self._encode(values[rows], None if absent is None else absent[rows], result[rows])
+
+        for_strips(encode, values, 2 * CACHE_BYTES)
         if self.like.metadata.valid_range is not None:
             self._keep_valid(window, result)
         return result
@@ -121,22 +123,21 @@ class Encoder:
             own = np.iinfo(values.dtype)
             low, high = max(low, own.min), min(high, own.max)
         if values.min() < low or values.max() > high:
-            self.limited += int(np.count_nonzero((values < low) | (values > high)))
+            self.limited.append(int(np.count_nonzero((values < low) | (values > high))))
             return np.clip(values, low, high)
         return values
 
     def _neighbours(self, nodata: Any) -> tuple[Any, Any]:
         """The valid values on either side of `nodata`, or twice the only one."""
-        kind = self.dtype.type
-        limits: Any = np.finfo(kind) if self.dtype.kind == "f" else np.iinfo(kind)
-        # GDAL takes floats within a few units of the last place for no-data too.
-        gap = max(abs(float(nodata)) * 8 * float(limits.eps), float(limits.tiny)) if (
-            self.dtype.kind == "f"
-        ) else 1  # fmt: skip
-        number = nodata.item()
-        ends = float(limits.min), float(limits.max)
-        low, high = ends if self.dtype.kind == "f" else (limits.min, limits.max)
-        sides = [side for side in (number - gap, number + gap) if low <= side <= high] or [number]
+        kind, number = self.dtype.type, nodata.item()
+        if self.dtype.kind == "f":
+            # GDAL takes floats within a few units of the last place for no-data too.
+            limits = np.finfo(kind)
+            gap = max(8 * abs(number) * float(limits.eps), float(limits.tiny))
+        else:
+            gap = 1
+        sides = [side for side in (number - gap, number + gap) if holds(self.dtype, side)]
+        sides = [side for side in sides if math.isfinite(side)] or [number]
         return kind(sides[0]), kind(sides[-1])
 
     def _keep_valid(self, window: Window, result: HostArray) -> None:

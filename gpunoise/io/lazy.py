@@ -2,18 +2,21 @@
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray
 from gpunoise.backend.memory import require_memory
+from gpunoise.backend.threads import map_ranges
 
 Window = tuple[slice, slice, slice]
 """Each slice has a start, a stop and a positive step."""
 
 STRIP_BYTES = 16 << 20
+CACHE_BYTES = 1 << 18
+_WORTH_A_THREAD = 2 << 20
 
 
 class LazyArray:
@@ -86,9 +89,9 @@ def window_shape(window: tuple[slice, ...]) -> tuple[int, ...]:
 
 
 def strips(
-    shape: tuple[int, ...], itemsize: int, multiple: int = 1, largest: int = STRIP_BYTES
+    shape: tuple[int, ...], itemsize: int, largest: int = STRIP_BYTES, multiple: int = 1
 ) -> Iterator[slice]:
-    """Slices of the first axis that cover `shape` in pieces of a comfortable size."""
+    """Slices that cover the first axis, each of `largest` bytes or else of `multiple` lines."""
     line = max(1, math.prod(shape[1:]) * itemsize)
     step = multiple * max(1, largest // (line * multiple))
     return (slice(top, min(top + step, shape[0])) for top in range(0, shape[0], step))
@@ -124,13 +127,35 @@ def split_key(key: Any, shape: tuple[int, ...]) -> tuple[Window, tuple[Any, ...]
 
 
 def reordered(values: HostArray, order: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
-    """A contiguous `values.transpose(order)`, copied in blocks of rows that stay in the cache."""
+    """A contiguous `values.transpose(order)`."""
     turned = values.transpose(order)
     if turned.flags.c_contiguous:
         return turned.astype(dtype, copy=False)
     result = np.empty(turned.shape, dtype)
-    seen_as_values = result.transpose(np.argsort(order))
-    step = max(1, (1 << 18) // values[0].nbytes)
-    for top in range(0, len(values), step):
-        seen_as_values[top : top + step] = values[top : top + step]
+    copy_in_blocks(result.transpose(np.argsort(order)), values)
     return result
+
+
+def copy_in_blocks(target: HostArray, values: HostArray) -> None:
+    """`target[...] = values`, in blocks that stay in the cache however their axes lie."""
+    bands = values.shape[2]
+    # Lines far apart fall into the same few sets of the cache, so few are read at once.
+    gathers = target.strides[2] == target.itemsize != values.strides[2]
+    side = (32 if bands > 4 else 1) if gathers else bands
+
+    def copy(rows: slice) -> None:
+        for first in range(0, bands, side):
+            target[rows, :, first : first + side] = values[rows, :, first : first + side]
+
+    for_strips(copy, values, CACHE_BYTES)
+
+
+def for_strips(work: Callable[[slice], None], array: HostArray, largest: int) -> None:
+    """`work` on each strip of `array`'s rows, on all threads if there is enough of it."""
+    parts = list(strips(array.shape, array.itemsize, largest))
+
+    def run(first: int, stop: int) -> None:
+        for part in parts[first:stop]:
+            work(part)
+
+    map_ranges(run, len(parts), _WORTH_A_THREAD // largest)

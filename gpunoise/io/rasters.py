@@ -9,7 +9,7 @@ import numpy as np
 
 from gpunoise.backend.arrays import HostArray
 from gpunoise.io.gdal import gdal
-from gpunoise.io.lazy import STRIP_BYTES, LazyArray, Window, as_range, reordered, window_shape
+from gpunoise.io.lazy import STRIP_BYTES, LazyArray, Window, as_range, copy_in_blocks, window_shape
 from gpunoise.io.libraries import reading
 
 
@@ -47,7 +47,7 @@ class RasterArray(LazyArray):
             ):
                 box = tuple((lines[0], lines[-1] + 1) for lines in (rows[down], cols[across]))
                 planes = self._planes(box, bands)[:, :: rows.step, :: cols.step]
-                values[down, across] = reordered(planes.transpose(1, 2, 0), (0, 1, 2), self.dtype)
+                copy_in_blocks(values[down, across], planes.transpose(1, 2, 0))
         return values
 
     def _planes(self, box: Any, bands: range) -> HostArray:

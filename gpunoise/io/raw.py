@@ -9,11 +9,21 @@ from typing import Any
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray
-from gpunoise.io.lazy import LazyArray, Window, as_range, reordered, window_shape
+from gpunoise.io.lazy import (
+    LazyArray,
+    Window,
+    as_range,
+    as_slice,
+    copy_in_blocks,
+    for_strips,
+    reordered,
+    window_shape,
+)
 
 _WORTH_A_SEEK = 8 << 10
 """A shorter gap is passed faster by reading it than by another call to the system."""
 _RUN_BYTES = 1 << 20
+_TURNED_BYTES = 4 << 20
 
 _writing = threading.Lock()
 
@@ -41,14 +51,25 @@ class RawArray(LazyArray):
         return self
 
     def read(self, window: Window) -> HostArray:
+        if not self.contiguous or (self.order == (0, 1, 2) and self.stored.isnative):
+            return self._as_stored(window)
+        values, rows = np.empty(window_shape(window), self.dtype), as_range(window[0])
+
+        def turn(strip: slice) -> None:
+            copy_in_blocks(values[strip], self._as_stored((as_slice(rows[strip]), *window[1:])))
+
+        for_strips(turn, values, _TURNED_BYTES)
+        return values
+
+    def _as_stored(self, window: Window) -> HostArray:
+        """(rows, cols, bands), as a view of an array in the file's order."""
         block = np.empty([window_shape(window)[axis] for axis in self.order], self.stored)
         with self.path.open("rb", buffering=0) as stream:
             for position, part, run, within in self._runs(window, block):
                 self._fill(stream, position, run)
                 if run is not part:
                     part[...] = run[within]
-        values = block.transpose(np.argsort(self.order))
-        return reordered(values, (0, 1, 2), self.dtype) if self.contiguous else values
+        return block.transpose(np.argsort(self.order))
 
     def write(self, window: Window, values: HostArray) -> None:
         block = reordered(values, self.order, self.stored)
@@ -69,7 +90,7 @@ class RawArray(LazyArray):
         _, height, width = (self.shape[axis] for axis in self.order)
         size, span = self.stored.itemsize, items[-1] + 1 - items[0]
         joined = (lines.step * width - span) * size < _WORTH_A_SEEK
-        count = max(1, _RUN_BYTES // (lines.step * width * size)) if joined else 1
+        count = min(max(1, _RUN_BYTES // (lines.step * width * size)), len(lines)) if joined else 1
         start, length = (0, width) if joined else (items[0], span)
         within = np.s_[:: lines.step, items[0] - start : items[-1] + 1 - start : items.step]
         spare = np.empty(((count - 1) * lines.step + 1, length), self.stored)

@@ -195,7 +195,7 @@ def _whole_blocks(scene: Scene, height: int, width: int) -> Iterator[tuple[slice
     _, cols, bands = scene.shape
     size = scene.dtype.itemsize
     step = width * max(1, STRIP_BYTES // (height * width * bands * size))
-    for rows in strips(scene.shape, size, height):
+    for rows in strips(scene.shape, size, multiple=height):
         for left in range(0, cols, step):
             yield rows, slice(left, min(left + step, cols))
 

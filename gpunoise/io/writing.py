@@ -105,7 +105,7 @@ def create(
             if not in_place:  # on a full disk HDF5 crashes, and libtiff prints line upon line
                 try_space(files[0].with_suffix(".room"), final)
             writer.finish(files, replace(scene, data=values))
-    share = encoder.limited / values.size
+    share = sum(encoder.limited) / values.size
     if share > 1e-3 and not np.can_cast(like.dtype, scene.dtype):
         warnings.warn(
             f"{share:.1%} of the values in {name} lay outside the range of {scene.dtype} and "
