@@ -15,6 +15,7 @@ from gpunoise.backend.threads import thread_count
 SUITES = (
     "auto_quality",
     "auto_speed",
+    "file_speed",
     "large_scenes",
     "classical_quality",
     "classical_speed",

@@ -274,6 +274,17 @@ def test_several_cubes_are_listed_and_a_quick_look_is_not_one():
         io.read("c.npz")
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_file_that_leaves_the_band_axis_open_asks_for_it(axis):
+    with h5py.File("a.h5", "w") as file:
+        file["cube"] = np.moveaxis(np.zeros((130, 130, 20), "u1"), 2, axis)
+    with pytest.raises(ValueError, match=f"channel_axis={axis}"):
+        io.read("a.h5")
+    with h5py.File("a.h5", "a") as file:
+        file.attrs["wavelengths"] = np.arange(20.0)
+    assert io.read("a.h5").shape == (130, 130, 20)
+
+
 def test_a_regular_grid_of_degrees_becomes_a_map():
     coords = {"lat": 50 - np.arange(9) / 10, "lon": 7 + np.arange(8) / 10}
     xarray.DataArray(ramp(), coords, ("lat", "lon", "t"), "cube").to_netcdf("a.nc")

@@ -67,6 +67,7 @@ def test_any_window_is_numpy_s(monkeypatch, interleave, key, seek):
         lambda text: text.replace("\n", "\r"),
         lambda text: "\ufeff" + text.rstrip(),
         lambda text: text.upper(),
+        lambda text: text.replace(" ", "\N{NO-BREAK SPACE}"),
         lambda text: text.replace(" = ", "\t  =   ").replace("\n", "  \n\n"),
         lambda text: text.replace(" = {", " =\n{\n").replace("{\n1, 1, 0", "{1., 1.0, 0."),
         lambda text: text.replace("450.50}", "450.50,}"),
@@ -121,6 +122,19 @@ def test_a_wrong_header_is_named(fields, message):
     save_envi("a.img", ramp(), **fields)
     with pytest.raises(ValueError, match=message):
         io.read("a.hdr")
+
+
+@pytest.mark.parametrize(
+    ("band_names", "kept"),
+    [
+        ("red, H-alpha, QA_PIXEL, cloud mask, Quality (QA), Aqua", [2, 3, 4]),
+        ("Mask (Band 1:a.img), b, c, d, e, Alpha", [5]),
+        ("qc_1, qc_2, qc_3, qc_4, qc_5, qc_6", []),
+    ],
+)
+def test_bands_that_are_no_measurements_are_known_by_name(band_names, kept):
+    save_envi("a.img", ramp(), band_names=f"{{{band_names}}}")
+    assert np.flatnonzero(io.read("a.hdr").kept_bands).tolist() == kept
 
 
 def test_a_header_that_describes_too_little_is_warned_of():

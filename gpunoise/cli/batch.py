@@ -129,7 +129,7 @@ def _jobs(
         # JPEG would put errors of its own in place of the noise.
         own = stem + ".png" if file.suffix.lower() in (".jpg", ".jpeg") else file.name
         name = stem + ending if ending else own
-        removed = stem + ".tif" if name.lower().endswith((".png", ".jpg", ".jpeg")) else name
+        removed = stem + ".tif" if formats.is_picture(Path(name)) else name
         jobs.append(
             Job(
                 file,

@@ -19,6 +19,7 @@ from gpunoise.cli.selection import Selection
 from gpunoise.denoisers import Findings
 from gpunoise.inputs import result_dtype
 from gpunoise.io import Scene, Target
+from gpunoise.io.formats import is_picture
 from gpunoise.io.lazy import split_key, window_shape
 from gpunoise.io.metadata import COLOURS, OFFSETS
 from gpunoise.io.writing import as_dtype, plan
@@ -105,7 +106,7 @@ def denoise_file(
         )
         progress("Saving", 0, 0)
     seconds = time.perf_counter() - started
-    findings, cautions = describe.findings(scene, found[0]), _cautions(samples, target.dtype)
+    findings, cautions = describe.findings(scene, found[0]), _cautions(samples, target)
     if found[0].noise is not None:
         print(describe.sigma(found[0].noise))
     for finding in findings:
@@ -134,20 +135,21 @@ def denoise_file(
     return files
 
 
-def _cautions(samples: Samples, dtype: np.dtype[Any]) -> list[str]:
+def _cautions(samples: Samples, target: Target) -> list[str]:
+    dtype, and_format = target.dtype, ", for a .tif," * is_picture(target.path)
     harmed, changed = samples.rounding_undoes() if dtype.kind in "iu" else (0, 0)
     if 4 * harmed <= changed:
         return []
     return [
         f"Rounding to {dtype} undoes much of the gain in {harmed} of {changed} bands, whose noise "
-        "is about one step of that type or less. Pass --dtype float32 to keep it."
+        f"is about one step of that type or less. Pass --dtype float32{and_format} to keep it."
     ]
 
 
 def _check_outputs(job: Job, settings: Settings, scene: Scene, taken: Sequence[Path]) -> list[Path]:
     files = plan(job.output, scene, settings.dtype, settings.overwrite).files
     if job.residual is not None:
-        if job.residual.suffix.lower() in (".png", ".jpg", ".jpeg"):
+        if is_picture(job.residual):
             raise ValueError("A picture cannot hold what was removed. End --residual in .tif.")
         files += plan(job.residual, _residual_of(scene), None, settings.overwrite).files
     if job.report is not None:

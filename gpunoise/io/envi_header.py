@@ -24,7 +24,7 @@ class Header:
     def load(cls, path: Path) -> "Header":
         # Bytes of another encoding pass through unharmed.
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
-            text = stream.read(_MOST_BYTES)
+            text = stream.read(_MOST_BYTES).replace("\N{NO-BREAK SPACE}", " ")
         comments = tuple(comment.strip() for comment in _COMMENT.findall(text))
         text = _COMMENT.sub("", text).lstrip()
         if text[:4].upper() != "ENVI":

@@ -63,6 +63,10 @@ def format_by_suffix(path: Path) -> Format | None:
     return next((format for format in FORMATS if path.suffix.lower() in format.suffixes), None)
 
 
+def is_picture(path: Path) -> bool:
+    return (format := format_by_suffix(path)) is not None and format.module == "pictures"
+
+
 def read(
     path: str | os.PathLike[str],
     variable: str | None = None,

@@ -86,6 +86,8 @@ class Tags:
             name = _SYNONYMS.get(key.lower(), key)
             if name in names.NUMERIC and len(split_list(value.strip("[]"))) == len(self.bands):
                 bands[name] = split_list(value.strip("[]"))
+            elif (key, value) == ("AREA_OR_POINT", "Area"):
+                continue  # which goes without saying
             elif not _REPEATED.fullmatch(key) and not _OF_LAYOUT.match(value):
                 fields[name if name == names.WAVELENGTH_UNITS else key] = value
         for key in dict.fromkeys(key for domains in self.bands for key in domains[None]):

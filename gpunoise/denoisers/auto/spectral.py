@@ -27,7 +27,7 @@ _PILOT_ERROR = 0.3
 def floats_per_pixel(rank: int, weighted: bool) -> int:
     """For the coefficients, their pilot and their noise, and the filter's copies of one batch."""
     batch = min(rank, BATCH)
-    return 3 * rank + 4 * batch + weighted * (batch * (batch + 1) // 2 + rank) + 16
+    return 3 * rank + 6 * batch + weighted * batch * (batch + 1) // 2 + 12
 
 
 def gaussianise_scene(model: PixelModel, values: Array) -> HostArray:

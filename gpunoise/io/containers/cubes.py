@@ -4,6 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from gpunoise.io.axes import Axes
 from gpunoise.io.containers.tree import Tree, Variable, base_name
 from gpunoise.io.metadata import NO_MEASUREMENT
@@ -77,12 +79,21 @@ def axes_of(tree: Tree, name: str, channel_axis: int | None) -> Axes:
             for other, variable in tree.variables.items()
             if WAVELENGTHS.fullmatch(base_name(other))
         }
+        for attrs in (tree.groups[""], cube.attrs):
+            lengths |= {np.size(attrs[key]) for key in attrs if WAVELENGTHS.fullmatch(key)}
         clues = (
             [axis for axis, role in enumerate(roles) if role == 2],
             others,
             [axis for axis, size in enumerate(cube.shape) if size in lengths],
         )
         channel_axis = next((clue[0] for clue in clues if len(clue) == 1), None)
+    if channel_axis is None and len(cube.shape) == 3:
+        first, second, third = cube.shape
+        if first == third >= max(4 * second, 128):
+            raise ValueError(
+                f"The shape {cube.shape} of {name} looks like (rows, bands, cols). Pass "
+                "channel_axis=1 if it is, or channel_axis=-1 if the bands come last."
+            )
     axes = Axes.of_shape(cube.shape, channel_axis)
     if (roles[axes.roles.index(0)], roles[axes.roles.index(1)]) == (1, 0):
         return Axes(tuple({0: 1, 1: 0, 2: 2, None: None}[role] for role in axes.roles))
