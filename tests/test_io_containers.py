@@ -146,6 +146,14 @@ def test_netcdf_s_limits_unsigned_bytes_and_rounding():
     assert_array_equal(io.read("b.nc").data, expected)
 
 
+def test_a_second_mark_of_missing_data_counts_too():
+    with h5py.File("a.h5", "w") as file:
+        file["cube"] = ramp()
+        file["cube"].attrs.update({"_FillValue": 1, "missing_value": [7, 9]})
+    io.write("b.nc", io.read("a.h5"))
+    assert_array_equal(io.read("b.nc").missing, np.isin(ramp(), [1, 7, 9]))
+
+
 def test_hdf5_keeps_links_references_scales_and_odd_types():
     with h5py.File("a.h5", "w", userblock_size=512) as file:
         cube = file.create_dataset("site/cube", data=ramp(dtype="f4"), scaleoffset=1, shuffle=True)

@@ -188,6 +188,14 @@ def test_a_png_keeps_its_notes_and_its_world_file(bands):
         assert dataset.transform == rasterio.Affine(2, 0, 100, 0, -2, 900)
 
 
+@pytest.mark.parametrize("bands", [1, 3])
+def test_no_data_becomes_a_png_s_transparent_colour(bands):
+    pixels = ramp((6, 5, bands), "u1")
+    pixels[2] = 0
+    io.write("a.png", io.Scene.of_array(pixels, nodata=0))
+    assert_array_equal(io.read("a.png").missing, pixels == 0)
+
+
 def test_jpeg_is_written_at_its_best_and_with_a_warning(rng):
     pixels = rng.integers(0, 255, (32, 32, 3), "u1")
     with pytest.warns(UserWarning, match="lossy"):

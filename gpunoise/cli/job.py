@@ -84,55 +84,66 @@ def denoise_file(
     scene = settings.selection.read(job.source)
     files = _check_outputs(job, settings, scene, taken)
     device = settings.choose_device() if choose_device else settings.device
-    filled = "fill" in settings.keywords
-    samples, found = Samples(scene, job.report is not None, filled), list[Findings]()
-    with terminal.progress_bar() as progress, contextlib.ExitStack() as stack:
-        residual = None
-        if job.residual is not None:
-            like = _residual_of(scene)
-            residual = stack.enter_context(io.create(job.residual, like, None, settings.overwrite))
-        like = replace(scene, mask=None) if filled else scene
-        target = stack.enter_context(
-            io.create(job.output, like, settings.dtype, settings.overwrite)
+    samples = Samples(scene, job.report is not None, "fill" in settings.keywords)
+    found, target = _denoise(job, replace(settings, device=device), scene, samples)
+    seconds, cautions = time.perf_counter() - started, _cautions(samples, target)
+    if found.noise is not None:
+        print(describe.sigma(found.noise))
+    for finding in describe.findings(scene, found):
+        print(f"Found:  {finding}")
+    _say_saved(job.output, f", {terminal.describe_shape(scene.shape)} {target.dtype}")
+    if job.residual is not None:
+        _say_saved(job.residual, ", what was removed")
+    if job.report is not None:
+        from gpunoise.report import page
+
+        noise = found.noise or gpunoise.fit_noise(scene, device=device)
+        method = settings.method + f" in {found.tiles} tiles" * (found.tiles > 1)
+        run = page.Run(
+            title=job.source.name,
+            summary=f"Denoised by {method}, into {job.output.name} ({target.dtype}).",
+            scene=scene,
+            samples=samples,
+            noise=noise,
+            findings=describe.findings(scene, found._replace(noise=noise)),
+            cautions=cautions,
+            facts=describe.scene(scene, values=False),
+            seconds=seconds,
         )
+        with replacing(job.report, settings.overwrite) as stand_in:
+            stand_in.write_text(page.render(run), encoding="utf-8")
+        _say_saved(job.report)
+    print(f"Time:   {time.perf_counter() - started:.2f} s", flush=True)
+    for caution in cautions:
+        print(f"Warning: {caution}", file=sys.stderr)
+    return files
+
+
+def _denoise(
+    job: Job, settings: Settings, scene: Scene, samples: Samples
+) -> tuple[Findings, Target]:
+    found, residual, overwrite = list[Findings](), None, settings.overwrite
+    like = replace(scene, mask=None) if "fill" in settings.keywords else scene
+    with terminal.progress_bar() as progress, contextlib.ExitStack() as stack:
+        if job.residual is not None:
+            removed = _residual_of(scene)
+            residual = stack.enter_context(io.create(job.residual, removed, None, overwrite))
+        target = stack.enter_context(io.create(job.output, like, settings.dtype, overwrite))
         gpunoise.denoise(
             scene,
             settings.method,
             out=_Outputs(scene, target, residual, samples),
-            device=device,
+            device=settings.device,
             progress=progress,
             on_fit=found.append,
             **settings.keywords,
         )
         progress("Saving", 0, 0)
-    seconds = time.perf_counter() - started
-    findings, cautions = describe.findings(scene, found[0]), _cautions(samples, target)
-    if found[0].noise is not None:
-        print(describe.sigma(found[0].noise))
-    for finding in findings:
-        print(f"Found:  {finding}")
-    shape = terminal.describe_shape(scene.shape)
-    print(f"Saved:  {printable(str(job.output))}, {shape} {target.dtype}")
-    if job.residual is not None:
-        print(f"Saved:  {printable(str(job.residual))}, what was removed")
-    if job.report is not None:
-        from gpunoise.report import page
+    return found[0], target
 
-        noise = found[0].noise or gpunoise.fit_noise(scene, device=device)
-        findings = describe.findings(scene, found[0]._replace(noise=noise))
-        tiles = f" in {found[0].tiles} tiles" * (found[0].tiles > 1)
-        how = f"Denoised by {settings.method}{tiles}, into {job.output.name} ({target.dtype})."
-        facts = describe.scene(scene, values=False)
-        run = page.Run(
-            job.source.name, how, scene, samples, noise, findings, cautions, facts, seconds
-        )
-        with replacing(job.report, settings.overwrite) as stand_in:
-            stand_in.write_text(page.render(run), encoding="utf-8")
-        print(f"Saved:  {printable(str(job.report))}")
-    print(f"Time:   {time.perf_counter() - started:.2f} s", flush=True)
-    for caution in cautions:
-        print(f"Warning: {caution}", file=sys.stderr)
-    return files
+
+def _say_saved(path: Path, remark: str = "") -> None:
+    print(f"Saved:  {printable(str(path))}{remark}")
 
 
 def _cautions(samples: Samples, target: Target) -> list[str]:

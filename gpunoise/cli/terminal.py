@@ -8,11 +8,13 @@ from rich.console import Console
 from rich.progress import (
     BarColumn,
     Progress,
+    Task,
     TaskProgressColumn,
     TextColumn,
     TimeElapsedColumn,
     TimeRemainingColumn,
 )
+from rich.text import Text
 
 from gpunoise.backend import cuda
 from gpunoise.backend.threads import thread_count
@@ -37,6 +39,11 @@ def describe_shape(shape: tuple[int, ...]) -> str:
     return " x ".join(map(str, shape))
 
 
+class _TimeLeft(TimeRemainingColumn):
+    def render(self, task: Task) -> Text:
+        return super().render(task).append(" left") if task.time_remaining else Text()
+
+
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     """A bar with the time remaining on standard error, if that is a terminal."""
@@ -46,9 +53,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         BarColumn(),
         TaskProgressColumn(),
         TimeElapsedColumn(),
-        TextColumn("elapsed,"),
-        TimeRemainingColumn(),
-        TextColumn("left"),
+        _TimeLeft(),
     )
     # Tiles can be minutes apart, and the default would forget all but the last half minute.
     with Progress(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from gpunoise.io.metadata import COLOURS, Metadata, as_unicode
+from gpunoise.io.metadata import COLOURS, Metadata, as_unicode, holds
 from gpunoise.io.places import Place
 from gpunoise.io.scene import Scene, scene_of_file
 from gpunoise.io.writer import Writer, sidecars
@@ -19,7 +19,10 @@ _COLOURS = {
     "RGBA": ("red", "green", "blue", "alpha"),
     "CMYK": ("cyan", "magenta", "yellow", "black"),
 }
-_CARRIED = ("exif", "icc_profile", "dpi", "xmp", "comment", "transparency")
+_PNG_MODES = {(1, "uint16"): "I;16"} | {(len(m), "uint8"): m for m in ("L", "LA", "RGB", "RGBA")}
+_JPEG_MODES = {(len(mode), "uint8"): mode for mode in ("L", "RGB", "CMYK")}
+_OF_COLOURS = ("icc_profile", "transparency")
+_CARRIED = ("exif", "dpi", "xmp", "comment", *_OF_COLOURS)
 
 
 def _world_file(path: Path) -> Path:
@@ -65,33 +68,33 @@ class PictureWriter(Writer):
     def __init__(self, path: Path, scene: Scene) -> None:
         super().__init__(path, scene)
         self.files = [*sidecars(path), _world_file(path), path]
-        self.is_png, bands = path.suffix.lower() == ".png", scene.shape[2]
-        cmyk = scene.metadata.bands.get(COLOURS) == _COLOURS["CMYK"]
-        self.mode = "CMYK" if cmyk else {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}.get(bands)
-        if scene.dtype != np.uint8:
-            self.mode = "I;16" if bands == 1 else None
-        if self.mode not in (
-            ("L", "I;16", "LA", "RGB", "RGBA") if self.is_png else ("L", "RGB", "CMYK")
-        ):
+        self.is_png = path.suffix.lower() == ".png"
+        self.mode, self.options = self._mode(), self._options()
+        self.place = scene.metadata.place.resolved() if scene.metadata.place else Place()
+
+    def _mode(self) -> str:
+        bands, dtype = self.scene.shape[2], self.scene.dtype
+        cmyk = self.scene.metadata.bands.get(COLOURS) == _COLOURS["CMYK"]
+        modes = _PNG_MODES if self.is_png else _JPEG_MODES
+        mode = modes.get((bands, dtype.name), "")
+        if not mode or cmyk != (mode == "CMYK"):
             kinds = "1 to 4 bands of uint8, or 1 of uint16" if self.is_png else "1 or 3 of uint8"
             raise ValueError(
-                f"{path.name} cannot hold {bands} {'CMYK ' * cmyk}bands of {scene.dtype}, only "
+                f"{self.path.name} cannot hold {bands} {'CMYK ' * cmyk}bands of {dtype}, only "
                 f"{kinds}. Choose another format, such as .tif."
             )
-        self.place = scene.metadata.place.resolved() if scene.metadata.place else Place()
-        self.options: dict[str, Any] = dict(scene.layout_of("picture") or {})
-        if scene.origin and scene.origin.shape[2] != bands:
-            self.options = {
-                key: self.options[key] for key in ("exif", "dpi") if key in self.options
-            }
+        return mode
+
+    def _options(self) -> dict[str, Any]:
+        scene, options = self.scene, dict(self.scene.layout_of("picture") or {})
+        if scene.origin and scene.band_numbers != tuple(range(scene.origin.shape[2])):
+            options = {key: options[key] for key in options if key not in _OF_COLOURS}
         if not self.is_png:
-            self.options.pop("transparency", None)
-        elif (
-            scene.nodata is not None
-            and bands == 1
-            and scene.nodata in range(1 << 8 * scene.dtype.itemsize)
-        ):
-            self.options["transparency"] = int(scene.nodata)
+            options.pop("transparency", None)
+        elif scene.nodata is not None and holds(scene.dtype, scene.nodata):
+            keys = {1: int(scene.nodata), 3: (int(scene.nodata),) * 3}
+            options |= {"transparency": keys[scene.shape[2]]} if scene.shape[2] in keys else {}
+        return options
 
     def lost(self) -> list[str]:
         held = [*self.scene.metadata.fields] if self.is_png else []
@@ -102,7 +105,7 @@ class PictureWriter(Writer):
 
     def finish(self, files: Sequence[Path], scene: Scene) -> None:
         pixels = np.ascontiguousarray(scene.data[...], scene.dtype.newbyteorder("<"))
-        picture = Image.frombytes(self.mode or "", pixels.shape[1::-1], pixels.tobytes())
+        picture = Image.frombytes(self.mode, pixels.shape[1::-1], pixels.tobytes())
         if self.is_png:
             texts = PngImagePlugin.PngInfo()
             for key, text in scene.metadata.fields.items():
