@@ -1,6 +1,7 @@
 import itertools
 import pickle
 import shutil
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from scipy import sparse
 from scipy.io import loadmat, savemat
 
 from gpunoise import io
+from gpunoise.io import unpacking
 from gpunoise.io.containers import mat
-from tests.files import UTM, by_gdal, ramp, rich_fields, save_envi
+from gpunoise.io.containers.container import ContainerArray
+from tests.files import UTM, by_gdal, names, ramp, rich_fields, save_envi
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -144,6 +147,23 @@ def test_netcdf_s_limits_unsigned_bytes_and_rounding():
         target[...] = np.where(scene.missing, values, values + 5.0)
     expected = np.where(scene.missing, values, np.minimum(values + 5, 200))
     assert_array_equal(io.read("b.nc").data, expected)
+
+
+@pytest.mark.parametrize("part", [np.s_[:, :, :], PART, np.s_[:, :, [5, 0, 1]]])
+def test_chunks_of_whole_bands_are_not_decoded_for_every_window(monkeypatch, folder, part):
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("cube", data=ramp(), chunks=(9, 8, 1), compression="gzip")
+    reads, read = [], ContainerArray.read
+    monkeypatch.setattr(ContainerArray, "read", lambda *call: reads.append(1) or read(*call))
+    monkeypatch.setattr(unpacking, "_LEAST_ELEMENTS", 0)
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    data = io.read("a.h5").select(*part).data
+    for row, col in np.ndindex(data.shape[:2]):
+        assert_array_equal(data[row, col], ramp()[part][row, col])
+    assert (len(reads), len(names(folder))) == (4, 2)
+    assert_array_equal(pickle.loads(pickle.dumps(data)), ramp()[part])
+    del data
+    assert names(folder) == ["a.h5"]
 
 
 def test_a_second_mark_of_missing_data_counts_too():

@@ -83,7 +83,13 @@ def test_header_text_stays_text(report, rng):
 
 @pytest.mark.parametrize(
     ("shape", "options"),
-    [((30, 30, 1), ""), ((1, 69, 20), ""), ((2, 2, 5), ""), ((24, 24, 2), "--method nmog-tucker")],
+    [
+        ((30, 30, 1), ""),
+        ((1, 69, 20), ""),
+        ((90, 20, 20), ""),
+        ((2, 2, 5), ""),
+        ((24, 24, 2), "--method nmog-tucker"),
+    ],
 )
 def test_any_scene_gets_a_page(report, rng, shape, options):
     page = report(counts(rng, shape)[1], options)

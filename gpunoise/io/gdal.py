@@ -8,7 +8,7 @@ from typing import Any
 
 from gpunoise.io.libraries import require
 
-_CACHE_BYTES = 64 << 20
+_CACHE_BYTES = 32 << 20
 """GDAL would keep a twentieth of the machine's memory."""
 
 _lock = threading.RLock()

@@ -1,5 +1,6 @@
 """Arrays of (rows, cols, bands) that are read a window at a time."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -25,10 +26,18 @@ class LazyArray:
     shape: tuple[int, int, int]
     dtype: np.dtype[Any]
     ndim = 3
+    chunk_shape: tuple[int, ...] | None = None
+    """Of the pieces that are compressed, and so can only be read whole."""
 
     def read(self, window: Window) -> HostArray:
         """The values of a window that is not empty."""
         raise NotImplementedError
+
+    def decoded(self, window: Window) -> int:
+        """How many values it takes to read `window`."""
+        sides = zip(window, self.chunk_shape or (1, 1, 1), self.shape, strict=True)
+        touched = ((np.asarray(as_range(part)) // side, side, size) for part, side, size in sides)
+        return math.prod(min(len(np.unique(at)) * side, size) for at, side, size in touched)
 
     @property
     def size(self) -> int:
@@ -61,18 +70,29 @@ class Selection(LazyArray):
     def __init__(self, source: Any, rows: range, cols: range, bands: tuple[int, ...]) -> None:
         self.source, self.rows, self.cols, self.bands = source, rows, cols, bands
         self.shape, self.dtype = (len(rows), len(cols), len(bands)), source.dtype
+        self.chunk_shape = source.chunk_shape if isinstance(source, LazyArray) else None
+
+    def _in_source(self, window: Window) -> Window:
+        bands = self.bands[window[2]]
+        span = slice(min(bands), max(bands) + 1, 1)
+        return as_slice(self.rows[window[0]]), as_slice(self.cols[window[1]]), span
+
+    def decoded(self, window: Window) -> int:
+        return self.source.decoded(self._in_source(window))
 
     def read(self, window: Window) -> HostArray:
-        rows, cols = as_slice(self.rows[window[0]]), as_slice(self.cols[window[1]])
-        bands = np.array(self.bands[window[2]])
-        span = slice(int(bands.min()), int(bands.max()) + 1)
+        (rows, cols, span), bands = self._in_source(window), np.array(self.bands[window[2]])
         if np.array_equal(bands, np.arange(span.start, span.stop)):
             return np.array(self.source[rows, cols, span], self.dtype, order="C")
         values = np.empty(window_shape(window), self.dtype)
-        # In strips, so that a few bands far apart never hold all those between them.
-        for strip in strips((*values.shape[:2], span.stop - span.start), self.dtype.itemsize):
-            part = as_slice(as_range(rows)[strip])
-            values[strip] = np.asarray(self.source[part, cols, span])[:, :, bands - span.start]
+        # In blocks, so that a few bands far apart never hold all those between them.
+        spanned = (*values.shape[:2], span.stop - span.start)
+        for down, across, deep in blocks(spanned, self.dtype.itemsize, self.chunk_shape):
+            first, stop = span.start + deep.start, span.start + deep.stop
+            if (inside := np.flatnonzero((bands >= first) & (bands < stop))).size:
+                part = as_slice(as_range(rows)[down]), as_slice(as_range(cols)[across])
+                block = np.asarray(self.source[(*part, slice(first, stop))])
+                values[down, across, inside] = block[:, :, bands[inside] - first]
         return values
 
 
@@ -88,13 +108,27 @@ def window_shape(window: tuple[slice, ...]) -> tuple[int, ...]:
     return tuple(len(as_range(part)) for part in window)
 
 
-def strips(
-    shape: tuple[int, ...], itemsize: int, largest: int = STRIP_BYTES, multiple: int = 1
-) -> Iterator[slice]:
-    """Slices that cover the first axis, each of `largest` bytes or else of `multiple` lines."""
-    line = max(1, math.prod(shape[1:]) * itemsize)
-    step = multiple * max(1, largest // (line * multiple))
+def strips(shape: tuple[int, ...], itemsize: int, largest: int = STRIP_BYTES) -> Iterator[slice]:
+    """Slices that cover the first axis, each of at most `largest` bytes or else of one line."""
+    step = max(1, largest // max(1, math.prod(shape[1:]) * itemsize))
     return (slice(top, min(top + step, shape[0])) for top in range(0, shape[0], step))
+
+
+def blocks(
+    shape: tuple[int, ...], itemsize: int, chunks: Any = None
+) -> Iterator[tuple[slice, ...]]:
+    """Blocks of whole `chunks` that cover `shape` in C order, each small enough to hold."""
+    if 0 in shape:
+        return
+    sides = list(chunks or [1] * len(shape))
+    for axis in reversed(range(len(sides))):
+        room = STRIP_BYTES // (math.prod(sides) * max(itemsize, 1))
+        sides[axis] = min(shape[axis], sides[axis] * max(1, room))
+    cuts = (
+        [slice(start, min(start + side, size), 1) for start in range(0, size, side)]
+        for size, side in zip(shape, sides, strict=True)
+    )
+    yield from itertools.product(*cuts)
 
 
 def split_key(key: Any, shape: tuple[int, ...]) -> tuple[Window, tuple[Any, ...]]:

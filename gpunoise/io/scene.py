@@ -11,6 +11,7 @@ from gpunoise.inputs import as_cube
 from gpunoise.io.axes import Axes
 from gpunoise.io.lazy import LazyArray, Selection, Window, window_shape
 from gpunoise.io.metadata import WAVELENGTH, Metadata
+from gpunoise.io.unpacking import Unpacking, unpacking
 
 
 @dataclass(frozen=True)
@@ -140,13 +141,15 @@ class Scene:
             raise ValueError(f"The selection holds nothing of a scene of shape {self.shape}.")
         if (len(down), len(across)) == self.shape[:2] and picked == tuple(everything):
             return self
+        # Only what is selected is ever unpacked.
+        source = self.data.source if isinstance(self.data, Unpacking) else self.data
         mask = self.mask
         if mask is not None:
             mask = Selection(mask, down, across, picked if mask.shape[2] > 1 else (0,))
         before = self.cut or (range(self.shape[0]), range(self.shape[1]))
         return replace(
             self,
-            data=Selection(self.data, down, across, picked),
+            data=unpacking(Selection(source, down, across, picked)),
             metadata=self.metadata.selected(down.start, across.start, picked),
             mask=mask,
             cut=(
@@ -176,7 +179,7 @@ def scene_of_file(
     dtype = data.dtype.newbyteorder("=")
     source = Origin(shape=data.shape, dtype=dtype, metadata=metadata, **origin)
     axes = axes or Axes((0, 1, 2) if data.shape[2] > 1 else (0, 1))
-    return Scene(data, dtype, metadata, mask, axes, source)
+    return Scene(unpacking(data), dtype, metadata, mask, axes, source)
 
 
 def equals(values: HostArray, number: float) -> HostArray:

@@ -1,20 +1,21 @@
 """GeoTIFF, and any other TIFF whose bands are the samples of one page."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpunoise.backend.threads import thread_count
 from gpunoise.io import tiff_tags
 from gpunoise.io.axes import INTERLEAVES
 from gpunoise.io.envi_fields import metadata_of
 from gpunoise.io.envi_header import Header
 from gpunoise.io.envi_names import header_beside
 from gpunoise.io.gdal import gdal
-from gpunoise.io.lazy import STRIP_BYTES, reordered, strips
+from gpunoise.io.lazy import blocks, reordered
 from gpunoise.io.libraries import reading
 from gpunoise.io.metadata import Metadata, holds
 from gpunoise.io.places import Place
@@ -23,6 +24,8 @@ from gpunoise.io.scene import Scene, scene_of_file
 from gpunoise.io.writer import Writer, sidecars
 
 _LOSSLESS = ("LZW", "DEFLATE", "ZSTD", "LZMA", "PACKBITS")
+_THREADS_BYTES = 16 << 20
+"""For the blocks that are compressed at once, each of which GDAL holds several times."""
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,11 @@ def _scene(path: Path, dataset: Any) -> Scene:
         )
         files = *files, beside
     masked = [flag.name for flag in dataset.mask_flag_enums[0]] == ["per_dataset"]
+    values = RasterArray(path, shape, dataset.dtypes[0].replace("complex_int16", "complex64"))
+    if "COMPRESSION" in dataset.tags(ns="IMAGE_STRUCTURE"):
+        values.chunk_shape = *dataset.block_shapes[0], dataset.count if interleave == "bip" else 1
     return scene_of_file(
-        RasterArray(path, shape, dataset.dtypes[0].replace("complex_int16", "complex64")),
+        values,
         metadata,
         mask=RasterArray(path, (*shape[:2], 1), bool, mask=True) if masked else None,
         format="TIFF",
@@ -141,6 +147,13 @@ class TiffWriter(Writer):
         if scene.shape[2] > 65535:
             raise ValueError(f"A TIFF cannot hold {scene.shape[2]} bands. Choose another format.")
 
+    def _threads(self, scene: Scene) -> int:
+        pixels = self.options.get("blockysize", 1) * self.options.get("blockxsize", scene.shape[1])
+        bands = scene.shape[2] if scene.metadata.interleave == "bip" else 1
+        return max(
+            1, min(thread_count(), _THREADS_BYTES // (pixels * bands * scene.dtype.itemsize))
+        )
+
     def finish(self, files: Sequence[Path], scene: Scene) -> None:
         if self.stack:
             from gpunoise.io import tiff_stack
@@ -162,6 +175,7 @@ class TiffWriter(Writer):
             "photometric": "RGB" if tags.colours[:3] == ("red", "green", "blue") else "MINISBLACK",
             "nodata": scene.nodata if usable else None,
             "bigtiff": "IF_SAFER",
+            "num_threads": self._threads(scene),
         } | self.options
         with gdal() as rasterio:
             with rasterio.open(
@@ -183,21 +197,14 @@ class TiffWriter(Writer):
 
 
 def _write_values(dataset: Any, scene: Scene) -> None:
-    for rows, cols in _whole_blocks(scene, *dataset.block_shapes[0]):
+    # A block that came in two parts would be compressed and stored twice.
+    for rows, cols, _ in blocks(
+        scene.shape, scene.dtype.itemsize, (*dataset.block_shapes[0], scene.shape[2])
+    ):
         box = (rows.start, rows.stop), (cols.start, cols.stop)
         dataset.write(reordered(scene.data[rows, cols], (2, 0, 1), scene.dtype), window=box)
         if scene.mask is not None:
             dataset.write_mask(~np.any(scene.mask[rows, cols], axis=2), window=box)
-
-
-def _whole_blocks(scene: Scene, height: int, width: int) -> Iterator[tuple[slice, slice]]:
-    """Windows that split no block, which would then be compressed and stored twice."""
-    _, cols, bands = scene.shape
-    size = scene.dtype.itemsize
-    step = width * max(1, STRIP_BYTES // (height * width * bands * size))
-    for rows in strips(scene.shape, size, multiple=height):
-        for left in range(0, cols, step):
-            yield rows, slice(left, min(left + step, cols))
 
 
 WRITER = TiffWriter

@@ -50,6 +50,7 @@ class _Pages(LazyArray):
         self.path, self.offsets, self.axes = path.absolute(), offsets, axes
         self.page_shape = series.shape[-2], series.shape[-1], 1
         self.shape = axes.scene_shape((len(offsets), *series.shape[-2:]))
+        self.chunk_shape = axes.scene_shape((1, *series.keyframe.chunks[-2:]))
         self.dtype = np.dtype(series.dtype).newbyteorder("=")
 
     def read(self, window: Window) -> HostArray:

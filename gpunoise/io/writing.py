@@ -20,9 +20,6 @@ from gpunoise.io.scene import Scene
 from gpunoise.io.writer import Writer
 from gpunoise.outputs import check_output, explaining_failure, require_space, staging, try_space
 
-_COPY_BYTES = 128 << 20
-"""A source in chunks of whole bands is decoded again for every strip, so strips are large."""
-
 
 class Target:
     """Takes `target[rows, cols] = values` from any thread, in any order."""
@@ -128,7 +125,7 @@ def write(
     if isinstance(scene, np.ma.MaskedArray):
         like = masked_as_nodata(like, scene.fill_value.item())
     with create(path, like, dtype, overwrite) as target:
-        for strip in strips(like.shape, like.data.dtype.itemsize, largest=_COPY_BYTES):
+        for strip in strips(like.shape, like.data.dtype.itemsize):
             target[strip] = np.asarray(like.data[strip])
 
 

@@ -132,6 +132,7 @@ def _scene(run: Run, bands: _Bands) -> list[_Markup]:
     shown = ", ".join(map(bands.name, overview.bands))
     shown = f"Bands {shown} as red, green and blue" if len(overview.bands) == 3 else f"Band {shown}"
     thinned = f", one pixel in {overview.rows.step} each way" * (overview.rows.step > 1)
+    thinned += ", turned so that the first row is at the left" * _is_long(overview.before)
     parts = [
         _tag("h2", "The scene"),
         _tag("p", f"{shown}{thinned}. What was removed should show little of the scene."),
@@ -154,7 +155,14 @@ def _scene(run: Run, bands: _Bands) -> list[_Markup]:
     return parts
 
 
+def _is_long(picture: HostArray) -> bool:
+    """A flight line is laid across the page."""
+    return bool(picture.shape[0] > 3 * picture.shape[1])
+
+
 def _views(before: HostArray, after: HostArray) -> _Markup:
+    if _is_long(before):
+        before, after = np.rot90(before), np.rot90(after)
     pictures, gain = three_views(before, after)
     rows, cols = before.shape[:2]
     captions = "Before", "After", "Removed" + f", contrast ×{gain:g}" * (gain > 1)

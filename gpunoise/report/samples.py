@@ -12,7 +12,7 @@ from gpunoise.io.lazy import Window, as_range, as_slice
 from gpunoise.io.metadata import DEFAULT_BANDS, as_number, split_list
 from gpunoise.io.scene import equals
 
-_OVERVIEW_SIDE, _PROBE_SIDE = 900, 24
+_OVERVIEW_SIDE, _OVERVIEW_PIXELS, _PROBE_SIDE = 2400, 600_000, 24
 _DETAIL_SIDE, _DETAIL_ELEMENTS = 300, 1 << 22
 _CHECK_SIDE = 48
 """Of the detail, when it serves only to judge the rounding."""
@@ -69,7 +69,9 @@ class Samples:
         )
         centre, self.overview = (rows // 2, cols // 2), None
         if for_report:
-            step = -(-max(rows, cols) // _OVERVIEW_SIDE)
+            step = math.ceil(
+                max(max(rows, cols) / _OVERVIEW_SIDE, math.sqrt(rows * cols / _OVERVIEW_PIXELS))
+            )
             grid = range(0, rows, step), range(0, cols, step)
             down, across = (axis[:: -(-len(axis) // _PROBE_SIDE)] for axis in grid)
             probe = Sample(scene, down, across, np.arange(bands))

@@ -39,6 +39,7 @@ class ContainerArray(LazyArray):
     ) -> None:
         self.read_block, self.path, self.name, self.axes = read_block, path.absolute(), name, axes
         self.shape, self.dtype = axes.scene_shape(cube.shape), cube.dtype.newbyteorder("=")
+        self.chunk_shape = axes.scene_shape(cube.packed) if cube.packed else None
 
     def read(self, window: Window) -> HostArray:
         with reading(self.path):

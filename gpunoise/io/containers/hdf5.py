@@ -65,8 +65,10 @@ def _variable(dataset: Any) -> Variable:
     # NetCDF keeps a dataset without values for each dimension that has no coordinates.
     if dataset.is_scale and "not a netCDF variable" in str(dataset.attrs.get("NAME")):
         portable = False
-    attrs = _attrs(dataset)
-    return Variable(shape, dtype, values.__getitem__, dims, attrs, dataset, portable=portable)
+    attrs, packed = _attrs(dataset), dataset.chunks if dataset.compression else None
+    return Variable(
+        shape, dtype, values.__getitem__, dims, attrs, dataset, portable=portable, packed=packed
+    )
 
 
 def read_block(path: Path, name: str, block: Block) -> Any:

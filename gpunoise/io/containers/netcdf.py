@@ -55,9 +55,15 @@ def _variable(variable: Any) -> Variable:
         dtype = np.dtype(f"u{dtype.itemsize}")
     portable = text or (dtype.kind in "iuf" and not isinstance(variable.datatype, netCDF4.VLType))
     read = partial(_stored, variable, dtype)
+    dims, packed = variable.dimensions, tuple(variable.chunking()) if _is_packed(variable) else None
     return Variable(
-        variable.shape, dtype, read, variable.dimensions, attrs, variable, False, portable
+        variable.shape, dtype, read, dims, attrs, variable, portable=portable, packed=packed
     )
+
+
+def _is_packed(variable: Any) -> bool:
+    filters = variable.filters() or {}
+    return any(filters.get(method) for method in ("zlib", "szip", "zstd", "bzip2", "blosc"))
 
 
 def _as_stored(variable: Any) -> Any:
@@ -138,10 +144,10 @@ def _write(file: Any, name: str, variable: Variable, types: dict[str, Any]) -> N
         dims = old.dimensions
         if not isinstance(old.datatype, np.dtype):
             datatype = types.get(old.datatype.name, datatype)
-        filters = old.filters() or {}
         if isinstance(old.chunking(), list):
             options = {"chunksizes": variable.fitted(old.chunking())}
-        if any(filters.get(method) for method in ("zlib", "szip", "zstd", "bzip2", "blosc")):
+        if _is_packed(old):
+            filters = old.filters()
             level = min(max(filters["complevel"], 1), 9)
             options |= {"compression": "zlib", "complevel": level, "shuffle": filters["shuffle"]}
     attrs = dict(variable.attrs)

@@ -17,6 +17,7 @@ from gpunoise.io.axes import Axes
 from gpunoise.io.containers import notes
 from gpunoise.io.containers.container import ContainerWriter, read_scene
 from gpunoise.io.containers.tree import Tree, Variable
+from gpunoise.io.lazy import blocks
 from gpunoise.io.writer import ALL_TYPES
 
 _LOCAL_HEADER_BYTES = 30
@@ -47,7 +48,7 @@ def _variable(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Variable:
     # Pickled objects are never loaded, so they are copied whole whatever their shape.
     shape = () if dtype.hasobject else shape
     dims, portable = (None,) * len(shape), dtype.kind in "biufU"
-    return Variable(shape, dtype, lambda block: load()[block], dims, {}, member, False, portable)
+    return Variable(shape, dtype, lambda block: load()[block], dims, {}, member, portable=portable)
 
 
 def _values(path: Path, name: str, cube: Variable, axes: Axes) -> Any:
@@ -80,7 +81,7 @@ class NpzWriter(ContainerWriter):
                         np.lib.format.write_array(stream, variable.whole())
                     else:
                         stream.write(npy.header_for(variable.shape, variable.dtype))
-                        for block in variable.blocks():
+                        for block in blocks(variable.shape, variable.dtype.itemsize):
                             stream.write(np.asarray(variable.read(block), variable.dtype).tobytes())
 
 

@@ -1,16 +1,15 @@
 """What all containers have in common: variables and groups, with attributes."""
 
-import itertools
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray
-from gpunoise.io.lazy import STRIP_BYTES
+from gpunoise.io.lazy import blocks
 
 Block = tuple[slice, ...]
 
@@ -29,6 +28,8 @@ class Variable:
     """Whether the values differ from those of `native`."""
     portable: bool = True
     """False for what only its own format can hold, such as a MATLAB cell."""
+    packed: tuple[int, ...] | None = None
+    """The shape of its chunks, if they are compressed."""
 
     @classmethod
     def of_array(cls, values: Any, dims: Any = None, **attrs: Any) -> "Variable":
@@ -57,7 +58,8 @@ class Variable:
         def read(block: Block) -> Any:
             return np.asarray(self.read(block[::-1])).T
 
-        return replace(self, shape=self.shape[::-1], dims=self.dims[::-1], read=read)
+        packed = self.packed and self.packed[::-1]
+        return replace(self, shape=self.shape[::-1], dims=self.dims[::-1], read=read, packed=packed)
 
     def reshaped(self, shape: tuple[int, ...]) -> "Variable":
         """With axes of length 1 added or dropped, for a variable that has at most one other."""
@@ -78,23 +80,8 @@ class Variable:
 
         return replace(self, shape=tuple(map(len, indices)), read=read, changed=True)
 
-    def blocks(self, chunks: Any = None) -> Iterator[Block]:
-        """Blocks of whole `chunks` that cover the variable, each small enough to hold."""
-        if 0 in self.shape:
-            return
-        sides = list(chunks or [1] * len(self.shape))
-        for axis in reversed(range(len(sides))):
-            room = STRIP_BYTES // (math.prod(sides) * max(self.dtype.itemsize, 1))
-            sides[axis] = min(self.shape[axis], sides[axis] * max(1, room))
-        pairs = list(zip(self.shape, sides, strict=True))
-        for corner in itertools.product(*(range(0, size, side) for size, side in pairs)):
-            yield tuple(
-                slice(start, min(start + side, size), 1)
-                for start, (size, side) in zip(corner, pairs, strict=True)
-            )
-
     def copy_to(self, target: Any, chunks: Any = None) -> None:
-        for block in self.blocks(chunks):
+        for block in blocks(self.shape, self.dtype.itemsize, chunks):
             values = np.asarray(self.read(block))
             target[block] = values.astype(object) if self.is_text and values.ndim else values[()]
 

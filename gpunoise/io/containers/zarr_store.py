@@ -52,7 +52,14 @@ def _variable(array: Any) -> Variable:
     dims = tuple(dims or getattr(array.metadata, "dimension_names", None) or [None] * array.ndim)
     portable = array.dtype.kind in "biufUT"
     return Variable(
-        array.shape, array.dtype, array.__getitem__, dims, attrs, array, False, portable
+        array.shape,
+        array.dtype,
+        array.__getitem__,
+        dims,
+        attrs,
+        array,
+        portable=portable,
+        packed=array.chunks,
     )
 
 
