@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -134,7 +135,7 @@ def test_the_bar_tells_the_time_remaining(monkeypatch, capsys):
             progress("Denoising", done, 8)
     last = capsys.readouterr().err.rpartition("Denoising")[2]
     assert "25%" in last
-    assert "0:10:00" in last or "0:05:00" in last
+    assert "0:10:00 left" in re.sub(r"\x1b\[[\d;]*m", "", last)
 
 
 def test_help_loads_no_heavy_library():

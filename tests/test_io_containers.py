@@ -1,6 +1,7 @@
 import itertools
 import pickle
 import shutil
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from scipy import sparse
 from scipy.io import loadmat, savemat
 
 from gpunoise import io
+from gpunoise.io import unpacking
 from gpunoise.io.containers import mat
-from tests.files import UTM, by_gdal, ramp, rich_fields, save_envi
+from gpunoise.io.containers.container import ContainerArray
+from tests.files import UTM, by_gdal, names, ramp, rich_fields, save_envi
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -146,6 +149,31 @@ def test_netcdf_s_limits_unsigned_bytes_and_rounding():
     assert_array_equal(io.read("b.nc").data, expected)
 
 
+@pytest.mark.parametrize("part", [np.s_[:, :, :], PART, np.s_[:, :, [5, 0, 1]]])
+def test_chunks_of_whole_bands_are_not_decoded_for_every_window(monkeypatch, folder, part):
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("cube", data=ramp(), chunks=(9, 8, 1), compression="gzip")
+    reads, read = [], ContainerArray.read
+    monkeypatch.setattr(ContainerArray, "read", lambda *call: reads.append(1) or read(*call))
+    monkeypatch.setattr(unpacking, "_LEAST_ELEMENTS", 0)
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    data = io.read("a.h5").select(*part).data
+    for row, col in np.ndindex(data.shape[:2]):
+        assert_array_equal(data[row, col], ramp()[part][row, col])
+    assert (len(reads), len(names(folder))) == (4, 2)
+    assert_array_equal(pickle.loads(pickle.dumps(data)), ramp()[part])
+    del data
+    assert names(folder) == ["a.h5"]
+
+
+def test_a_second_mark_of_missing_data_counts_too():
+    with h5py.File("a.h5", "w") as file:
+        file["cube"] = ramp()
+        file["cube"].attrs.update({"_FillValue": 1, "missing_value": [7, 9]})
+    io.write("b.nc", io.read("a.h5"))
+    assert_array_equal(io.read("b.nc").missing, np.isin(ramp(), [1, 7, 9]))
+
+
 def test_hdf5_keeps_links_references_scales_and_odd_types():
     with h5py.File("a.h5", "w", userblock_size=512) as file:
         cube = file.create_dataset("site/cube", data=ramp(dtype="f4"), scaleoffset=1, shuffle=True)
@@ -272,6 +300,17 @@ def test_several_cubes_are_listed_and_a_quick_look_is_not_one():
     np.savez("c.npz", n=3)
     with pytest.raises(ValueError, match="holds no cube"):
         io.read("c.npz")
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_file_that_leaves_the_band_axis_open_asks_for_it(axis):
+    with h5py.File("a.h5", "w") as file:
+        file["cube"] = np.moveaxis(np.zeros((130, 130, 20), "u1"), 2, axis)
+    with pytest.raises(ValueError, match=f"channel_axis={axis}"):
+        io.read("a.h5")
+    with h5py.File("a.h5", "a") as file:
+        file.attrs["wavelengths"] = np.arange(20.0)
+    assert io.read("a.h5").shape == (130, 130, 20)
 
 
 def test_a_regular_grid_of_degrees_becomes_a_map():

@@ -13,7 +13,7 @@ from rasterio.rpc import RPC
 
 from gpunoise import io
 from gpunoise.io import rasters
-from tests.files import by_gdal, names, open_tiff, ramp
+from tests.files import by_gdal, envi_header, names, open_tiff, ramp, rich_fields
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -43,7 +43,7 @@ def test_all_but_statistics_and_overviews_carries_over(layout):
     io.write("c.tif", io.read("a.tif").select(bands=[1]))
     with rasterio.open("c.tif") as third:
         assert (third.tags(ns="IMD"), third.tags(1)["wavelength"]) == ({"satid": "WV03"}, "550")
-    assert names(".") == ["a.tif", "b.tif", "c.tif"]
+    assert names(".") == ["a.IMD", "a.tif", "b.tif", "c.tif"]
 
 
 def test_windows_from_many_threads(monkeypatch):
@@ -88,6 +88,17 @@ def test_a_scan_keeps_its_xmp_and_its_sense_of_white():
         assert (page.tags["XMP"].value, page.photometric.name) == (xmp, "MINISWHITE")
         assert not file.is_shaped
         assert_array_equal(file.asarray(), ramp((4, 8)))
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.hdr"])
+def test_a_header_that_envi_put_beside_a_tiff_is_honoured(name):
+    open_tiff("a.tif", ramp()).close()
+    Path("a.hdr").write_text(envi_header((9, 8, 6), "i2", file_type="TIFF", **rich_fields(6)))
+    io.write("b.tif", io.read(name))
+    scene = io.read("b.tif")
+    assert (scene.wavelengths[0], scene.kept_bands.sum(), scene.nodata) == (400.5, 1, -9999)
+    with pytest.raises(ValueError, match="would share"):
+        io.write("a.img", io.read(name), overwrite=True)
 
 
 def test_a_fourth_band_of_bytes_does_not_become_alpha():
@@ -175,6 +186,14 @@ def test_a_png_keeps_its_notes_and_its_world_file(bands):
         assert picture.info["dpi"] == (254, 254)
     with rasterio.open("b.png") as dataset:
         assert dataset.transform == rasterio.Affine(2, 0, 100, 0, -2, 900)
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+def test_no_data_becomes_a_png_s_transparent_colour(bands):
+    pixels = ramp((6, 5, bands), "u1")
+    pixels[2] = 0
+    io.write("a.png", io.Scene.of_array(pixels, nodata=0))
+    assert_array_equal(io.read("a.png").missing, pixels == 0)
 
 
 def test_jpeg_is_written_at_its_best_and_with_a_warning(rng):

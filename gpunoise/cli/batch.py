@@ -80,10 +80,14 @@ def _files(sources: Sequence[Path]) -> list[Path]:
         if not inside:
             raise ValueError(f"The folder {source} holds no file of a known format.")
         files += inside
+    # A header goes with its data, or with the TIFF that it describes.
+    data = (path for path in files if not envi_names.is_header(path) and path.is_file())
+    headers = {path: envi_names.header_beside(path) for path in data}
     described = {
-        pair[1].resolve() for path in files if not envi_names.is_header(path)
-        if len(pair := _belonging(path)) == 2
-    }  # fmt: skip
+        header.resolve()
+        for path, header in headers.items()
+        if header and (path in envi_names.data_beside(header) or not envi_names.data_beside(header))
+    }
     once = {path.resolve(): path for path in files if path.resolve() not in described}
     return list(once.values())
 
@@ -125,7 +129,7 @@ def _jobs(
         # JPEG would put errors of its own in place of the noise.
         own = stem + ".png" if file.suffix.lower() in (".jpg", ".jpeg") else file.name
         name = stem + ending if ending else own
-        removed = stem + ".tif" if name.lower().endswith((".png", ".jpg", ".jpeg")) else name
+        removed = stem + ".tif" if formats.is_picture(Path(name)) else name
         jobs.append(
             Job(
                 file,

@@ -45,11 +45,12 @@ def compare(
     from gpunoise import api
     from gpunoise.cli import comparison, figures, terminal
     from gpunoise.cli.selection import Selection
+    from gpunoise.options import check_options
     from gpunoise.outputs import check_output, replacing
 
     names = [name.strip() for each in methods or api.METHODS for name in each.split(",")]
     for name in names:
-        api.check_options(name, ())
+        check_options(name, ())
     scene = Selection(variable, channel_axis, nodata, window, bands, wavelengths).read(source)
     if csv is not None:
         check_output(csv, overwrite, scene.files)

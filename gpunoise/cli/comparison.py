@@ -98,8 +98,8 @@ def choose_band(clean: HostArray, number: int | None, numbers: Sequence[int]) ->
         raise ValueError("Every band is constant or missing, so there is nothing to compare on.")
     if number is not None and number not in np.take(numbers, varied):
         raise ValueError(
-            f"Band {number} is constant, missing, or not among {numbers[0]} to {numbers[-1]}. Choose "
-            "another with --band."
+            f"Band {number} is constant, missing, or not among {numbers[0]} to {numbers[-1]}. "
+            "Choose another with --band."
         )
     return int(varied[len(varied) // 2]) if number is None else numbers.index(number)
 
@@ -137,9 +137,9 @@ def draw(clean: HostArray, scores: Sequence[Score], band: int, numbers: Sequence
     axes, bands = lower.add_subplot(), np.array(numbers)
     for index, each in enumerate(scores):
         # Methods often coincide, so each line is thinner than the one it may cover.
-        style = {"linewidth": 0.8 + 0.3 * (len(scores) - 1 - index), "label": each.method}
+        width = 0.8 + 0.3 * (len(scores) - 1 - index)
         colour, marker = "gray" if each.method == NOISY else None, "o" if len(bands) <= 32 else None
-        axes.plot(bands, each.band_psnr, color=colour, marker=marker, **style)
+        axes.plot(bands, each.band_psnr, color=colour, marker=marker, lw=width, label=each.method)
     axes.axvline(numbers[band], color="black", linewidth=0.5)
     axes.set(xlabel="Band", ylabel="PSNR, dB")
     axes.locator_params("x", integer=True, min_n_ticks=1)

@@ -55,20 +55,24 @@ def scene(scene: Scene, values: bool = True) -> dict[str, str]:
         facts["Format"] = ", ".join(filter(None, details))
     centres, unit = metadata.spectral_axis()
     if centres is not None:
-        facts["Wavelengths"] = f"{np.nanmin(centres):g} to {np.nanmax(centres):g} {unit}"
+        facts["Wavelengths"] = f"{_span(centres)} {unit}"
     if scene.nodata is not None:
         facts["No-data"] = spelled(scene.nodata)
     if scene.kept_bands.any():
         facts["Kept bands"] = f"{_runs(scene, scene.kept_bands)} (bad, alpha, mask or quality)"
     if (gains := metadata.numbers(GAINS)) is not None:
-        facts["Gains"] = " to ".join(
-            dict.fromkeys(f"{gain:g}" for gain in (gains.min(), gains.max()))
-        )
+        facts["Gains"] = _span(gains)
     if metadata.place is not None:
         facts["Map"] = metadata.place.in_words()
     if origin is not None and origin.others:
-        facts["Also holds"] = ", ".join(origin.others[:20]) + ", ..." * (len(origin.others) > 20)
+        others = list(dict.fromkeys(name.partition("/")[0] for name in origin.others))
+        facts["Also holds"] = ", ".join(others[:20]) + ", ..." * (len(others) > 20)
     return facts | (_values(scene) if values else {})
+
+
+def _span(values: HostArray) -> str:
+    ends = np.fmin.reduce(values), np.fmax.reduce(values)
+    return " to ".join(dict.fromkeys(f"{end:g}" for end in ends))
 
 
 def _values(scene: Scene) -> dict[str, str]:

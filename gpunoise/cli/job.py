@@ -19,6 +19,7 @@ from gpunoise.cli.selection import Selection
 from gpunoise.denoisers import Findings
 from gpunoise.inputs import result_dtype
 from gpunoise.io import Scene, Target
+from gpunoise.io.formats import is_picture
 from gpunoise.io.lazy import split_key, window_shape
 from gpunoise.io.metadata import COLOURS, OFFSETS
 from gpunoise.io.writing import as_dtype, plan
@@ -83,71 +84,83 @@ def denoise_file(
     scene = settings.selection.read(job.source)
     files = _check_outputs(job, settings, scene, taken)
     device = settings.choose_device() if choose_device else settings.device
-    filled = "fill" in settings.keywords
-    samples, found = Samples(scene, job.report is not None, filled), list[Findings]()
-    with terminal.progress_bar() as progress, contextlib.ExitStack() as stack:
-        residual = None
-        if job.residual is not None:
-            like = _residual_of(scene)
-            residual = stack.enter_context(io.create(job.residual, like, None, settings.overwrite))
-        like = replace(scene, mask=None) if filled else scene
-        target = stack.enter_context(
-            io.create(job.output, like, settings.dtype, settings.overwrite)
-        )
-        gpunoise.denoise(
-            scene,
-            settings.method,
-            out=_Outputs(scene, target, residual, samples),
-            device=device,
-            progress=progress,
-            on_fit=found.append,
-            **settings.keywords,
-        )
-        progress("Saving", 0, 0)
-    seconds = time.perf_counter() - started
-    findings, cautions = describe.findings(scene, found[0]), _cautions(samples, target.dtype)
-    if found[0].noise is not None:
-        print(describe.sigma(found[0].noise))
-    for finding in findings:
+    samples = Samples(scene, job.report is not None, "fill" in settings.keywords)
+    found, target = _denoise(job, replace(settings, device=device), scene, samples)
+    seconds, cautions = time.perf_counter() - started, _cautions(samples, target)
+    if found.noise is not None:
+        print(describe.sigma(found.noise))
+    for finding in describe.findings(scene, found):
         print(f"Found:  {finding}")
-    shape = terminal.describe_shape(scene.shape)
-    print(f"Saved:  {printable(str(job.output))}, {shape} {target.dtype}")
+    _say_saved(job.output, f", {terminal.describe_shape(scene.shape)} {target.dtype}")
     if job.residual is not None:
-        print(f"Saved:  {printable(str(job.residual))}, what was removed")
+        _say_saved(job.residual, ", what was removed")
     if job.report is not None:
         from gpunoise.report import page
 
-        noise = found[0].noise or gpunoise.fit_noise(scene, device=device)
-        findings = describe.findings(scene, found[0]._replace(noise=noise))
-        tiles = f" in {found[0].tiles} tiles" * (found[0].tiles > 1)
-        how = f"Denoised by {settings.method}{tiles}, into {job.output.name} ({target.dtype})."
-        facts = describe.scene(scene, values=False)
+        noise = found.noise or gpunoise.fit_noise(scene, device=device)
+        method = settings.method + f" in {found.tiles} tiles" * (found.tiles > 1)
         run = page.Run(
-            job.source.name, how, scene, samples, noise, findings, cautions, facts, seconds
+            title=job.source.name,
+            summary=f"Denoised by {method}, into {job.output.name} ({target.dtype}).",
+            scene=scene,
+            samples=samples,
+            noise=noise,
+            findings=describe.findings(scene, found._replace(noise=noise)),
+            cautions=cautions,
+            facts=describe.scene(scene, values=False),
+            seconds=seconds,
         )
         with replacing(job.report, settings.overwrite) as stand_in:
             stand_in.write_text(page.render(run), encoding="utf-8")
-        print(f"Saved:  {printable(str(job.report))}")
+        _say_saved(job.report)
     print(f"Time:   {time.perf_counter() - started:.2f} s", flush=True)
     for caution in cautions:
         print(f"Warning: {caution}", file=sys.stderr)
     return files
 
 
-def _cautions(samples: Samples, dtype: np.dtype[Any]) -> list[str]:
+def _denoise(
+    job: Job, settings: Settings, scene: Scene, samples: Samples
+) -> tuple[Findings, Target]:
+    found, residual, overwrite = list[Findings](), None, settings.overwrite
+    like = replace(scene, mask=None) if "fill" in settings.keywords else scene
+    with terminal.progress_bar() as progress, contextlib.ExitStack() as stack:
+        if job.residual is not None:
+            removed = _residual_of(scene)
+            residual = stack.enter_context(io.create(job.residual, removed, None, overwrite))
+        target = stack.enter_context(io.create(job.output, like, settings.dtype, overwrite))
+        gpunoise.denoise(
+            scene,
+            settings.method,
+            out=_Outputs(scene, target, residual, samples),
+            device=settings.device,
+            progress=progress,
+            on_fit=found.append,
+            **settings.keywords,
+        )
+        progress("Saving", 0, 0)
+    return found[0], target
+
+
+def _say_saved(path: Path, remark: str = "") -> None:
+    print(f"Saved:  {printable(str(path))}{remark}")
+
+
+def _cautions(samples: Samples, target: Target) -> list[str]:
+    dtype, and_format = target.dtype, ", for a .tif," * is_picture(target.path)
     harmed, changed = samples.rounding_undoes() if dtype.kind in "iu" else (0, 0)
     if 4 * harmed <= changed:
         return []
     return [
         f"Rounding to {dtype} undoes much of the gain in {harmed} of {changed} bands, whose noise "
-        "is about one step of that type or less. Pass --dtype float32 to keep it."
+        f"is about one step of that type or less. Pass --dtype float32{and_format} to keep it."
     ]
 
 
 def _check_outputs(job: Job, settings: Settings, scene: Scene, taken: Sequence[Path]) -> list[Path]:
     files = plan(job.output, scene, settings.dtype, settings.overwrite).files
     if job.residual is not None:
-        if job.residual.suffix.lower() in (".png", ".jpg", ".jpeg"):
+        if is_picture(job.residual):
             raise ValueError("A picture cannot hold what was removed. End --residual in .tif.")
         files += plan(job.residual, _residual_of(scene), None, settings.overwrite).files
     if job.report is not None:

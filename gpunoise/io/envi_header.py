@@ -24,7 +24,7 @@ class Header:
     def load(cls, path: Path) -> "Header":
         # Bytes of another encoding pass through unharmed.
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
-            text = stream.read(_MOST_BYTES)
+            text = stream.read(_MOST_BYTES).replace("\N{NO-BREAK SPACE}", " ")
         comments = tuple(comment.strip() for comment in _COMMENT.findall(text))
         text = _COMMENT.sub("", text).lstrip()
         if text[:4].upper() != "ENVI":
@@ -40,6 +40,11 @@ class Header:
                 )
             fields[key] = value
         return cls(fields, comments)
+
+    @property
+    def describes_tiff(self) -> bool:
+        """ENVI puts such a header beside a TIFF, for its wavelengths."""
+        return "tif" in self.fields.get("file type", "").lower()
 
     def save(self, path: Path) -> None:
         lines = [f"{key} = {value}".rstrip() for key, value in self.fields.items()]

@@ -21,11 +21,18 @@ def data_beside(header: Path, size: int | None = None) -> list[Path]:
         path
         for path in sorted(header.parent.iterdir())
         if header.stem in (path.name, path.stem) and path.is_file() and not is_header(path)
-        if (own := header_beside(path)) is None or not header.exists() or own.samefile(header)
+        if path.name == header.stem or not Path(f"{path}.hdr").is_file()
     ]
     usual = [p for p in found if p.name == header.stem or p.suffix.lower() in DATA_SUFFIXES]
     exact = [path for path in usual or found if path.stat().st_size == size]
     return exact or usual
+
+
+def tiff_beside(header: Path) -> Path | None:
+    """The TIFF that a header of the file type TIFF would describe."""
+    names = (header.stem + suffix for suffix in ("", ".tif", ".tiff", ".TIF"))
+    found = (path for name in names if (path := header.with_name(name)).is_file())
+    return next((path for path in found if path.suffix.lower() in (".tif", ".tiff")), None)
 
 
 def names_to_write(path: Path, suffix: str, inputs: tuple[Path, ...]) -> list[Path]:
@@ -39,6 +46,8 @@ def names_to_write(path: Path, suffix: str, inputs: tuple[Path, ...]) -> list[Pa
             bare if bare.suffix.lower() in DATA_SUFFIXES else Path(f"{bare}{suffix}"),
             path,
         )
+    elif len(inputs) == 2 and is_header(inputs[1]) and inputs[1].stem == inputs[0].name:
+        data, header = path, Path(f"{path}.hdr")  # named as the input's is
     else:
         data, header = path, header_beside(path) or path.with_suffix(".hdr")
     if header.exists() and any(map(header.samefile, filter(Path.exists, inputs))):

@@ -19,7 +19,7 @@ NUMERIC = (WAVELENGTH, FWHM, GOOD, GAINS, OFFSETS)
 OF_EACH_BAND = (*NUMERIC, NAMES, UNITS, COLOURS)
 
 NO_MEASUREMENT = re.compile(
-    r"(?<![a-z])(alpha|f?masks?|cloudmask|qa|qc|bqa|quality|flags?|scl)(?![a-z])", re.IGNORECASE
+    r"(?<![a-z])(f?masks?|cloudmask|qa|qc|bqa|quality|flags?|scl)(?![a-z])", re.IGNORECASE
 )
 _NANOMETRES_IN = {"nm": 1, "nano": 1, "um": 1e3, "µm": 1e3, "μm": 1e3, "micro": 1e3}
 
@@ -72,10 +72,11 @@ class Metadata:
     def kept_bands(self, count: int) -> HostArray:
         kept = self.bad_bands(count)
         kept[self.alpha_bands()] = True
-        # A lone band is what the user wants denoised, whatever its name says.
-        for band, name in enumerate(self.bands.get(NAMES, ()) if count > 1 else ()):
-            # ENVI names a processed band as "Mask (Band 1:scene.img)".
-            kept[band] |= bool(NO_MEASUREMENT.search(name)) and "(" not in name
+        # ENVI names a processed band as in "Mask (Band 1:scene.img)".
+        names = (re.sub(r".*\(.*:.*", "", name) for name in self.bands.get(NAMES, ()))
+        named = [bool(NO_MEASUREMENT.search(name)) for name in names]
+        if not all(named):  # or else the word is part of the product's name
+            kept |= named
         return kept
 
     def selected(self, top: int, left: int, bands: tuple[int, ...]) -> "Metadata":

@@ -20,9 +20,6 @@ from gpunoise.io.scene import Scene
 from gpunoise.io.writer import Writer
 from gpunoise.outputs import check_output, explaining_failure, require_space, staging, try_space
 
-_COPY_BYTES = 128 << 20
-"""A source in chunks of whole bands is decoded again for every strip, so strips are large."""
-
 
 class Target:
     """Takes `target[rows, cols] = values` from any thread, in any order."""
@@ -105,7 +102,7 @@ def create(
             if not in_place:  # on a full disk HDF5 crashes, and libtiff prints line upon line
                 try_space(files[0].with_suffix(".room"), final)
             writer.finish(files, replace(scene, data=values))
-    share = encoder.limited / values.size
+    share = sum(encoder.limited) / values.size
     if share > 1e-3 and not np.can_cast(like.dtype, scene.dtype):
         warnings.warn(
             f"{share:.1%} of the values in {name} lay outside the range of {scene.dtype} and "
@@ -128,7 +125,7 @@ def write(
     if isinstance(scene, np.ma.MaskedArray):
         like = masked_as_nodata(like, scene.fill_value.item())
     with create(path, like, dtype, overwrite) as target:
-        for strip in strips(like.shape, like.data.dtype.itemsize, largest=_COPY_BYTES):
+        for strip in strips(like.shape, like.data.dtype.itemsize):
             target[strip] = np.asarray(like.data[strip])
 
 

@@ -17,7 +17,7 @@ from gpunoise.io.containers.tree import Block, Tree, Variable
 from gpunoise.io.lazy import LazyArray, Window, reordered
 from gpunoise.io.libraries import reading
 from gpunoise.io.metadata import Metadata
-from gpunoise.io.scene import Origin, Scene, scene_of_file
+from gpunoise.io.scene import Origin, Scene, equals, scene_of_file
 from gpunoise.io.writer import Writer
 
 Opener = Callable[[Path], AbstractContextManager[Tree]]
@@ -39,11 +39,23 @@ class ContainerArray(LazyArray):
     ) -> None:
         self.read_block, self.path, self.name, self.axes = read_block, path.absolute(), name, axes
         self.shape, self.dtype = axes.scene_shape(cube.shape), cube.dtype.newbyteorder("=")
+        self.chunk_shape = axes.scene_shape(cube.packed) if cube.packed else None
 
     def read(self, window: Window) -> HostArray:
         with reading(self.path):
             values = self.read_block(self.path, self.name, self.axes.stored(window, slice(0, 1, 1)))
         return reordered(self.axes.to_scene(np.asarray(values)), (0, 1, 2), self.dtype)
+
+
+class _Marked(LazyArray):
+    """True where `data` has one of the `marks`, in a file that has more than one no-data value."""
+
+    def __init__(self, data: Any, marks: list[float]) -> None:
+        self.data, self.marks, self.shape, self.dtype = data, marks, data.shape, np.dtype(bool)
+
+    def read(self, window: Window) -> HostArray:
+        values = self.data[window]
+        return np.any([equals(values, mark) for mark in self.marks], axis=0)
 
 
 def read_scene(
@@ -64,6 +76,7 @@ def read_scene(
         with reading(path):
             metadata, used = conventions.metadata_of(tree, name, axes)
             data = values_of(path, name, tree.variables[name], axes)
+            marks = conventions.marks_of(tree.variables[name])[1:]
         others = tuple(other for other in tree.variables if other != name and other not in used)
         unportable = tuple(other for other in others if not tree.variables[other].portable)
         layout = Layout(open_tree, unportable, sum(tree.variables[n].nbytes for n in others))
@@ -71,6 +84,7 @@ def read_scene(
         data,
         metadata,
         axes,
+        mask=_Marked(data, marks) if marks else None,
         format=format,
         files=(path,),
         layout=layout,
@@ -98,9 +112,9 @@ class ContainerWriter(Writer):
             self.other_bytes += int(share * self.source.layout.other_bytes)
 
     def lost(self) -> list[str]:
-        foreign = self.source and self.source.format != self.format
-        lost = list(self.source.layout.unportable) if self.source and foreign else []
-        return lost + ["mask"] * (self.scene.mask is not None)
+        if self.source is None:
+            return ["mask"] * (self.scene.mask is not None)
+        return list(self.source.layout.unportable) if self.source.format != self.format else []
 
     def save(self, tree: Tree, path: Path) -> None:
         raise NotImplementedError

@@ -73,10 +73,14 @@ def metadata_of(tree: Tree, name: str, axes: Axes) -> tuple[Metadata, set[str]]:
         used.add(other)
     interleave = spelled(attrs.get("interleave", "")).lower()
     interleave = interleave if interleave in INTERLEAVES else axes.interleave
-    marks = [_numbers(cube, key) for key in NODATA_KEYS]
-    nodata = next((mark[0] for mark in marks if mark and mark[0] == mark[0]), None)
-    nodata = np.nan if nodata is None and any(marks) else nodata
+    nodata = next(iter(marks_of(cube)), None)
     return Metadata(fields, bands, nodata, _valid_range(cube), place, interleave), used
+
+
+def marks_of(cube: Variable) -> list[float]:
+    """The values that mark missing data, the main one first. NaN counts only if it is alone."""
+    marks = [mark for key in NODATA_KEYS for mark in _numbers(cube, key)]
+    return list(dict.fromkeys(mark for mark in marks if mark == mark)) or marks[:1]
 
 
 def _numbers(cube: Variable, key: str) -> list[float]:
@@ -149,7 +153,7 @@ def attrs_of_output(attrs: Mapping[str, Any], before: Metadata, now: Metadata, d
     for key in marks:
         if not usable:
             del result[key]
-        elif key == marks[0] or repr(before.nodata) != repr(now.nodata):
+        elif key == FILL or repr(before.nodata) != repr(now.nodata):
             result[key] = dtype.type(now.nodata)
     for key in RANGE_KEYS if now.valid_range else ():
         if key in result and np.asarray(result[key]).dtype != dtype:
