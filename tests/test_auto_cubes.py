@@ -108,6 +108,13 @@ def surviving_share(rng, clean, spectrum, side, sigma=0.05):
     return np.sum((gn.denoise(noisy + planted) - clean) * planted) / np.sum(planted**2)
 
 
+def test_a_dark_corner_near_a_bound_is_not_taken_for_rare(rng):
+    clean = 0.3 + 0.4 * fields(rng, (60, 60, 60))
+    clean[:25, :25] *= 0.05
+    noisy = np.clip(clean + 0.15 * rng.normal(size=clean.shape), 0, 1)
+    assert psnr(clean[:25, :25], gn.denoise(noisy)[:25, :25]) > 36
+
+
 def test_each_band_may_have_its_own_units(clean, rng):
     noisy, gains = clean + 0.05 * rng.normal(size=SHAPE), 10 ** rng.uniform(-6, 4, BANDS)
     scaled = gn.denoise(gains * (noisy + 3)) / gains - 3

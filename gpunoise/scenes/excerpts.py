@@ -18,6 +18,7 @@ from gpunoise.scenes.tiling import Window
 BLOCK_ELEMENTS = 6 << 20
 _PICTURE_PIXELS = 1 << 20
 _MOST_CELLS = 1 << 20
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 Lines = tuple[HostArray, HostArray]
 
@@ -39,7 +40,7 @@ class Wanted(NamedTuple):
     def blocks(cls, bands: int, run: int | None = None, floats: int = 4) -> "Wanted":
         """Pieces large enough to be pictures."""
         pixels = max(min(BLOCK_ELEMENTS // bands, _PICTURE_PIXELS), 32 * bands)
-        return cls(run or (64 if bands < FEW_BANDS else 32), pixels, floats)
+        return cls(run or (64 if bands < FEW_BANDS else 16), pixels, floats)
 
     @classmethod
     def for_levels(cls, bands: int) -> "list[Wanted]":
@@ -99,7 +100,10 @@ class Occupancy:
         return np.unique(np.flatnonzero(cells.repeat(self.cell)[: self.shape[axis]]) // run)
 
     def _spread(self, runs: HostArray, count: int, axis: int, run: int) -> HostArray:
-        chosen = runs[((np.arange(count) + 0.5) * len(runs) / count).astype(np.int64)]
+        # One from each equal stretch, at a place that no pattern in the scene can keep step with.
+        edges = np.arange(count + 1) * len(runs) // count
+        within = (0.5 + np.arange(count) * _GOLDEN_RATIO) % 1 * np.diff(edges)
+        chosen = runs[edges[:-1] + within.astype(np.int64)]
         lines = (chosen[:, None] * run + np.arange(run)).ravel()
         return lines[lines < self.shape[axis]]
 

@@ -10,9 +10,14 @@ from gpunoise.backend.threads import map_chunks
 from gpunoise.denoisers.auto.opening import Opening
 from gpunoise.denoisers.auto.rare import AROUND, RareFinder, Usual
 from gpunoise.denoisers.auto.scene import Window
+from gpunoise.noise.bounds import INWARD
 from gpunoise.noise.elements import ElementNoise
 
 _BEYOND_RANGE = 0.1
+_PULLS = np.array([(0.399, 2.45), (0.798, 3.45)])
+"""The height and reach of clipping, then of truncation. A bound that is d deviations away moves the
+mean inward by about height · (1 − d / reach)³."""
+_MOST_PULL = 1.1
 
 
 class Estimate(NamedTuple):
@@ -47,6 +52,7 @@ class Writer:
             opening, noise, estimate.basis, estimate.pixel_correlation, usual or {}
         )
         self._deviation = send(np.sqrt(noise.variance))
+        self._pulls = self._pulls_of_bounds() if opening.shares_spectra else []
         truncated = noise.bounds.truncated_at * scene.units.scale + scene.units.offset
         limits = np.where(np.isinf(truncated), opening.bounds.clipped_at, truncated)
         # No value, however little is known of it, strays far from the data's range.
@@ -64,7 +70,7 @@ class Writer:
         def write_strip(window: Window) -> None:
             stored = scene.found.read(window)
             signal, residual = self._split(stored, window)
-            self._rare.record(window, residual / self._deviation_at(signal))
+            self._rare.record(window, self._surprise(signal, residual, self._deviation_at(signal)))
             self._put(window, stored, signal, residual)
 
         scene.over_strips("Writing", write_strip)
@@ -86,9 +92,10 @@ class Writer:
                 axis=2, keepdims=True
             )
             rows, cols = xp.asarray(np.ascontiguousarray((around * inside).transpose(2, 0, 1)))
-            others = self._split(scene.found.read((rows, cols)), (rows, cols))[1]
-            others *= scene.send(np.asarray(inside)) / deviation
-        rare = self._rare.part_of(at, residual / deviation, others) * deviation
+            beside = self._split(scene.found.read((rows, cols)), (rows, cols))
+            others = self._surprise(*beside, deviation) * scene.send(np.asarray(inside))
+        rare = self._rare.part_of(at, self._surprise(signal, residual, deviation), others)
+        rare *= deviation
         self._put(window, stored, signal + rare, residual - rare)
 
     def _split(self, stored: Array, window: Window) -> tuple[Array, Array]:
@@ -99,6 +106,28 @@ class Writer:
         residual, shift = scene.screen(stored, window), scene.shift(window)
         residual -= signal if shift is None else signal + shift
         return signal, residual
+
+    def _pulls_of_bounds(self) -> list[tuple[Array, Array, float]]:
+        """For each side with a bound: the signal at which its pull ends, and its rate from there."""
+        noise, pulls = self.estimate.noise, []
+        deviation, bounds = np.sqrt(noise.variance), noise.bounds
+        for inward, limit, clipped in zip(INWARD, bounds.limits, bounds.clipped_at, strict=True):
+            if (bounded := np.isfinite(limit)).any():
+                height, reach = np.where(np.isfinite(clipped), *_PULLS[:, :, None])
+                end = np.where(bounded, limit + inward * reach * deviation, 0)
+                rate = bounded * np.cbrt(height) / (reach * deviation)
+                pulls.append((*map(self.scene.send, (end, rate)), float(inward[0])))
+        return pulls
+
+    def _surprise(self, signal: Array, residual: Array, deviation: Array) -> Array:
+        """`residual` in deviations, without the lean that would make all near a bound seem rare."""
+        xp, surprise = self.xp, residual / deviation
+        for end, rate, inward in self._pulls:
+            root = end - signal
+            root *= rate
+            xp.clip(root, *sorted((0, _MOST_PULL * inward)), out=root)
+            surprise -= root * root * root
+        return surprise
 
     def _deviation_at(self, signal: Array) -> Array:
         noise = self.estimate.noise
