@@ -19,6 +19,7 @@ SUITES = (
     "classical_quality",
     "classical_speed",
     "paper_experiment",
+    "file_speed",
     "large_scenes",
     "primitives",
     "tucker_speed",

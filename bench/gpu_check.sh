@@ -27,7 +27,7 @@ step() {
 
 cuda_tests=("$python" -m pytest -q -m cuda -p no:cacheprovider --tb=short)
 kernel_tests=(tests/test_{estimator_ops,group_ops,inlier_weights,responsibilities}.py
-    tests/test_{classical_ops,row_posteriors,wavelets}.py -k "not every_")
+    tests/test_{classical_ops,metrics,row_posteriors,wavelets}.py -k "not every_")
 # The checks run side by side. CuPy's pool would hide an overrun inside one of its allocations.
 for tool in memcheck racecheck; do
     step "$tool" 240 compute-sanitizer --tool "$tool" --error-exitcode 1 \

@@ -1,13 +1,13 @@
 """The functions that users call to measure noise."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, like, to_host, working_on
+from gpunoise.backend.arrays import Array, HostArray, like, working_on
 from gpunoise.backend.threads import serial_blas
 from gpunoise.inputs import NOTHING_PRESENT, Cube, as_cube
 from gpunoise.noise import across_bands, diagonal_detail
@@ -15,8 +15,8 @@ from gpunoise.noise.diagonal_detail import WaveletMixture
 from gpunoise.noise.fill import fill_pixels, without_fill
 from gpunoise.noise.gated_dct import gated_dct_levels
 from gpunoise.noise.levels import FEW_BANDS, MAX_BANDS
-from gpunoise.noise.planes import MIN_SIDE, in_batches, measure_planes
-from gpunoise.noise.survey import survey
+from gpunoise.noise.planes import ABSURD, MIN_SIDE, in_batches, measure_planes
+from gpunoise.noise.survey import band_statistics, survey
 
 METHODS = ("auto", "em", "mad", "std")
 MAX_COMPONENTS = 32
@@ -92,16 +92,27 @@ def noise_report(
     cube = as_cube(image, channel_axis, missing, nodata)
     with working_on(cube.values, device) as xp:
         cube = without_fill(cube.on(xp))
-        sigma, means, extremes = levels_of(cube, method, wavelet, components), [], []
-        for planes in in_batches(cube):
-            present = xp.isfinite(planes.values)
-            totals = xp.where(present, planes.values, 0).sum(axis=(1, 2), dtype=np.float64)
-            with np.errstate(invalid="ignore"):
-                means.append(to_host(totals) / to_host(present.sum(axis=(1, 2))))
-            extremes.append(planes.extremes)
-        left_out = fill_pixels(cube)
-    peak = peak_of(np.concatenate(extremes, axis=1), cube.values.dtype) if peak is None else peak
-    return NoiseReport(sigma, np.concatenate(means), float(peak), left_out)
+        sigma, left_out = levels_of(cube, method, wavelet, components), fill_pixels(cube)
+        means, extremes = means_and_extremes(cube)
+    peak = peak_of(extremes, cube.values.dtype) if peak is None else peak
+    return NoiseReport(sigma, means, float(peak), left_out)
+
+
+def means_and_extremes(cube: Cube) -> tuple[HostArray, HostArray]:
+    """(bands,) and (2, bands), without stray fill such as −3.4e38."""
+    found = band_statistics(cube)
+    extremes = np.stack([found.lows, found.highs])
+    if has_absurd(extremes).any():
+        sane = cube.xp.abs(cube.values.astype(cube.dtype, copy=False)) < ABSURD
+        stray = ~sane & sane.any(axis=(0, 1))
+        found = band_statistics(replace(cube, masks=(*cube.masks, stray)))
+    with np.errstate(invalid="ignore"):
+        return found.sums / found.counts, np.stack([found.lows, found.highs])
+
+
+def has_absurd(extremes: HostArray) -> HostArray:
+    """For each band."""
+    return (np.isfinite(extremes) & (np.abs(extremes) >= ABSURD)).any(axis=0)
 
 
 def peak_of(extremes: HostArray, dtype: np.dtype[Any]) -> float:
@@ -184,7 +195,7 @@ def levels_of(
 
         levels = measure_planes(cube, estimator)
     if np.isnan(levels).all():
-        if all(np.isinf(planes.extremes).all() for planes in in_batches(cube)):
+        if not band_statistics(cube).counts.any():
             raise ValueError(NOTHING_PRESENT)
         raise ValueError(
             f"Too much is missing to judge the noise: it takes about {MIN_SIDE}×{MIN_SIDE} "

@@ -108,6 +108,12 @@ class Cube:
             xp.copyto(floats, np.nan, where=mask)
         return floats
 
+    def floats(self, window: Any = ...) -> Array:
+        """Like `read`, but not to be written to, and infinities may stand for missing data too."""
+        raw = self.values[window]
+        as_it_is = raw.dtype == self.dtype and raw.flags.c_contiguous and not self.is_marked
+        return raw if as_it_is else self.read(window)
+
     def restore(self, array: Array, masked: bool = True) -> Any:
         """A (rows, cols, bands) result in the caller's axis order, library and device."""
         if self.channel_axis is None:

@@ -3,6 +3,7 @@ import pytest
 
 from gpunoise import metrics
 from gpunoise.backend import memory
+from gpunoise.ops.band_statistics import BandStatistics, partial_statistics
 from tests.scenes import noisy_landscape
 
 SCORES = (metrics.mpsnr, metrics.mssim, metrics.sam, metrics.ergas)
@@ -11,14 +12,16 @@ SCORES = (metrics.mpsnr, metrics.mssim, metrics.sam, metrics.ergas)
 @pytest.fixture
 def pair(rng, monkeypatch):
     for name in ("CPU_CHUNK_ELEMENTS", "GPU_CHUNK_ELEMENTS"):
-        monkeypatch.setattr(memory, name, 5000)  # several strips
+        monkeypatch.setattr(memory, name, 2500)  # several strips
     clean, noisy = noisy_landscape(rng, (95, 50, 6))
     return clean, noisy.astype(float)
 
 
-def test_against_scikit_image_and_the_definitions(xp, pair):
+@pytest.mark.parametrize("shape", [(95, 50, 6), (11, 13, 37), (14, 700, 2)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_against_scikit_image_and_the_definitions(xp, rng, pair, shape, dtype):
     peer = pytest.importorskip("skimage.metrics")
-    clean, noisy = pair
+    clean, noisy = pair = [cube.astype(dtype).astype(float) for cube in noisy_landscape(rng, shape)]
     squared = np.mean((clean - noisy) ** 2, axis=(0, 1))
     cosines = np.sum(clean * noisy, axis=2) / np.prod(np.linalg.norm(pair, axis=3), axis=0)
     expected = [
@@ -29,13 +32,14 @@ def test_against_scikit_image_and_the_definitions(xp, pair):
         np.degrees(np.arccos(cosines).mean()),
         100 * np.sqrt(np.mean(squared / clean.mean(axis=(0, 1)) ** 2)),
     ]
-    got = [score(*map(xp.asarray, pair)) for score in SCORES]
+    got = [score(*(xp.asarray(cube, dtype) for cube in pair)) for score in SCORES]
     np.testing.assert_allclose(got, expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize("score", SCORES)
 def test_idle_bands_and_missing_borders_change_nothing(xp, pair, score):
     padded = [np.pad(cube, ((3, 0), (0, 2), (0, 0)), constant_values=np.nan) for cube in pair]
+    padded[0][0], padded[1][:2, ::2], padded[1][2] = np.inf, np.inf, 0.5
     padded = [xp.asarray(np.insert(cube, 2, 0, axis=2)) for cube in padded]
     assert score(*padded) == pytest.approx(score(*pair), rel=1e-9)
 
@@ -58,3 +62,17 @@ def test_bad_pairs(pair):
         metrics.mpsnr(pair[0], pair[1][1:])
     with pytest.raises(ValueError, match="nothing to score"):
         metrics.sam(np.ones((3, 3, 3)), np.ones((3, 3, 3)))
+
+
+@pytest.mark.parametrize("bands", [1, 3, 8, 67])
+def test_band_statistics(xp, rng, bands):
+    values, others = rng.normal(size=(2, 333, bands)).astype(np.float32)
+    values[rng.random(values.shape) < 0.1], others[rng.random(values.shape) < 0.1] = np.nan, np.inf
+    kept = np.where(np.isfinite(others), values, np.nan).astype(float)
+    parts = [
+        partial_statistics(xp.asarray(values[at]), xp.asarray(others[at]))
+        for at in (np.s_[:7], np.s_[7:])
+    ]
+    expected = [np.nansum(each, axis=0) for each in (np.isfinite(kept), kept, (kept - others) ** 2)]
+    expected += [np.nanmin(kept, axis=0), np.nanmax(kept, axis=0)]
+    np.testing.assert_allclose(BandStatistics.of(parts), expected, rtol=1e-10)

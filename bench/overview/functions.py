@@ -70,7 +70,7 @@ def summary(context):
     by_function = defaultdict(list)
     for row in _rows:
         by_function[row["Function"]].append(row)
-    for function, rows in by_function.items():
+    for rows in by_function.values():
         usual = next((row for row in rows if row["Input"] == "usual"), rows[0])
         raced = [row for row in rows if row["Times faster"] != "-"]
         worst = min(raced, key=lambda row: row["Times faster"], default=None)

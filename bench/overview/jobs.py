@@ -14,7 +14,7 @@ from bench import peers
 from gpunoise.api import BANDWISE
 
 _MULTIPLY_ADDS = {
-    "bm3d": (2 * 2 * 1024 * 64 + 5 * 16 * 1024) / 9,
+    "bm3d": (2 * 1024 * 64 + 5 * 16 * 1024) / 9,
     **dict.fromkeys(BANDWISE[1:], 5 * 200 * 8 * 64 / 16),
 }
 """For each value: matching and transforms, or eight axes of every component."""

@@ -8,7 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from bench.harness import Context
+from gpunoise.backend import simd
 from gpunoise.backend.arrays import on_gpu, to_host
+from gpunoise.backend.threads import map_chunks, thread_count
+from gpunoise.ops.tile_product import tile_product
 
 _SLOW = 1.0
 """Seconds. A longer call is made once, and has its warm-up on a smaller input behind it."""
@@ -49,13 +52,28 @@ def on_cuda(context, job):
     return context.seconds(lambda: job.call(*there), 0.1), context.seconds(round_trip, 0.1, False)
 
 
+@simd.kernel
+def _multiply_add(square, repeats):
+    for _ in range(repeats):
+        rows = tile_product(square, 0, 64, 1, square, 512, 64, 16)
+        simd.store(
+            square,
+            2048,
+            rows[0] + rows[1] + rows[2] + rows[3] + rows[4] + rows[5] + rows[6] + rows[7],
+        )
+
+
 class Floor:
-    """From the speed of a large copy, and of a large float32 matrix product."""
+    """From the speed of a large copy, and of float32 multiply-adds in cache on every thread."""
 
     def __init__(self):
-        context, square = Context(np, None), np.ones((2048, 2048), np.float32)
+        context, repeats = Context(np, None), 100_000
         self.bytes_per_second = context.copy_bandwidth()
-        self.multiply_adds_per_second = 2048**3 / context.seconds(lambda: square @ square, 0.5)
+        squares = [simd.aligned_zeros(4096, np.float32) for _ in range(thread_count())]
+        seconds = context.seconds(
+            lambda: map_chunks(np, lambda own: _multiply_add(own, repeats), squares), 0.3
+        )
+        self.multiply_adds_per_second = len(squares) * repeats * 8 * 64 * 16 / seconds
 
     def seconds(self, job, data):
         return max(

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,8 +22,19 @@ KERNEL_FOLDER = (_PACKAGE if (_PACKAGE / "kernels").is_dir() else _PACKAGE.paren
 _C_TYPES = {"float32": "float", "float64": "double"}
 
 
+_FORKED = (
+    "this process was forked from one that had started CUDA, which cannot survive a fork. Start "
+    "workers with multiprocessing.get_context('spawn')"
+)
+_started_in: int | None = None
+"""The process that first found a GPU."""
+
+
 def why_unavailable() -> str | None:
     """The reason that no GPU can be used, with its remedy, or None if one can."""
+    global _started_in
+    if _started_in not in (None, os.getpid()):
+        return _FORKED
     try:
         cupy = importlib.import_module("cupy")
     except ImportError:
@@ -33,10 +45,13 @@ def why_unavailable() -> str | None:
     try:
         # CuPy imports without a driver, so only the runtime can tell.
         if cupy.cuda.runtime.getDeviceCount() > 0:
+            _started_in = os.getpid()
             return None
         found = "no device"
     except RuntimeError as error:
         found = str(error)
+    if "cudaErrorInitializationError" in found:  # the parent started CUDA without gpunoise
+        return f"CUDA cannot start ({found}). Most often {_FORKED}"
     return (
         f"CuPy finds no usable GPU ({found}). Install an NVIDIA driver for CuPy's CUDA version "
         "and check it with nvidia-smi"
@@ -49,6 +64,12 @@ def require_cupy() -> Any:
     if reason is not None:
         raise DeviceError(f"Cannot compute on CUDA: {reason}, or choose the device 'cpu'.")
     return importlib.import_module("cupy")
+
+
+def require_own_process() -> None:
+    """Refuse to touch a GPU's array in a forked process. It is quick once a GPU has been found."""
+    if _started_in != os.getpid():
+        require_cupy()
 
 
 @contextlib.contextmanager
