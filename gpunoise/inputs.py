@@ -32,6 +32,8 @@ class Sampling(NamedTuple):
     """Lines are true neighbours only within a run of this many."""
     extremes: HostArray
     """(2, bands): of the whole scene."""
+    grid: tuple[HostArray, HostArray] | None = None
+    """Its rows and columns that `auto` would learn from in the whole scene, if it has them."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,12 @@ class Cube:
         for mask in absent:
             xp.copyto(floats, np.nan, where=mask)
         return floats
+
+    def floats(self, window: Any = ...) -> Array:
+        """Like `read`, but not to be written to, and infinities may stand for missing data too."""
+        raw = self.values[window]
+        as_it_is = raw.dtype == self.dtype and raw.flags.c_contiguous and not self.is_marked
+        return raw if as_it_is else self.read(window)
 
     def restore(self, array: Array, masked: bool = True) -> Any:
         """A (rows, cols, bands) result in the caller's axis order, library and device."""

@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, device_of, namespace, to_host
+from gpunoise.backend.arrays import Array, HostArray, device_of
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.inputs import as_cube
+from gpunoise.ops.band_statistics import BandStatistics, partial_statistics
+from gpunoise.ops.similarity import spectral_angles, structural_similarity
 
 __all__ = ["band_psnr", "ergas", "mpsnr", "mssim", "sam"]
 
 _SSIM_TAPS, _SSIM_DEVIATION = 11, 1.5
-_BLUR_BLOCK = 32
 
 
 class _Pair:
@@ -32,34 +33,30 @@ class _Pair:
         if first.xp is not second.xp:
             raise TypeError("One array is on the GPU and one on the host. Move one to the other.")
         self.xp, self.shape = first.xp, first.shape
-        parts = self.over_strips(self._band_sums)
-        self.counts, self.sums, self.errors = parts[:, :3].sum(axis=0)
-        self.ranges = parts[:, 4].max(axis=0) - parts[:, 3].min(axis=0)
+        self.counts, self.sums, self.errors, lows, highs = self.statistics(partial_statistics)
+        self.ranges = highs - lows
         self.scored = self.ranges > 0
         if not self.scored.any():
             raise ValueError("There is nothing to score: every band is constant or missing.")
 
-    def over_strips(
-        self, function: Callable[[Array, Array, Array], Array], overlap: int = 0
-    ) -> HostArray:
-        """`function(reference, estimate, present)` of each strip, with absent data as zero."""
+    def send(self, values: HostArray) -> Array:
+        with device_of(self.cubes[0].values):
+            return self.xp.asarray(values, np.float64)
+
+    def statistics(
+        self, function: Callable[[Array, Array], Array], overlap: int = 0
+    ) -> BandStatistics:
+        """The whole of the partial statistics that `function(reference, estimate)` gives."""
         xp, (rows, cols, bands) = self.xp, self.shape
-        step = max(1, 4 * overlap, chunk_elements(xp) // (cols * bands))
+        step = max(1, 2 * overlap, 4 * chunk_elements(xp) // (cols * bands))
+        dtype = np.promote_types(*(cube.dtype for cube in self.cubes))
 
         def apply(top: int) -> Array:
-            first, second = (cube.read(slice(top, top + step + overlap)) for cube in self.cubes)
-            present = ~(xp.isnan(first) | xp.isnan(second))
-            filled = (xp.where(present, part, 0).astype(np.float64) for part in (first, second))
-            return function(*filled, present)  # type: ignore[call-arg]
+            first, second = (cube.floats(slice(top, top + step + overlap)) for cube in self.cubes)
+            return function(first.astype(dtype, copy=False), second.astype(dtype, copy=False))
 
         with device_of(self.cubes[0].values):
-            return to_host(xp.stack(map_chunks(xp, apply, range(0, rows - overlap, step))))
-
-    def _band_sums(self, reference: Array, estimate: Array, present: Array) -> Array:
-        xp, pixels = self.xp, (0, 1)
-        sums = [part.sum(axis=pixels) for part in (present, reference, (reference - estimate) ** 2)]
-        low = xp.where(present, reference, np.inf).min(axis=pixels)
-        return xp.stack([*sums, low, xp.where(present, reference, -np.inf).max(axis=pixels)])
+            return BandStatistics.of(map_chunks(xp, apply, range(0, rows - overlap, step)))
 
     def peaks(self, peak: float | None) -> HostArray:
         if peak is None:
@@ -94,68 +91,35 @@ def mssim(
     Windows that touch a missing value are left out. A smaller picture shortens the window.
     """
     pair = _Pair(reference, estimate, channel_axis)
-    xp, taps = pair.xp, [min(_SSIM_TAPS, length) for length in pair.shape[:2]]
-    with device_of(pair.cubes[0].values):
-        down, across = (xp.asarray(_blur_matrix(count)) for count in taps)
-        peaks = xp.asarray(pair.peaks(peak))
+    taps = [min(_SSIM_TAPS, length) for length in pair.shape[:2]]
+    windows, peaks = pair.send(np.stack([*map(_window, taps)])), pair.send(pair.peaks(peak))
 
-    def blur(values: Array) -> Array:
-        return _blur_rows(_blur_rows(values, down).swapaxes(0, 1), across)
+    def of_windows(first: Array, second: Array) -> Array:
+        return partial_statistics(structural_similarity(first, second, windows, peaks))
 
-    def similarity(first: Array, second: Array, present: Array) -> Array:
-        first, second = first / peaks, second / peaks
-        mean_first, mean_second = blur(first), blur(second)
-        product, squares = mean_first * mean_second, mean_first**2 + mean_second**2
-        covariance, variances = blur(first * second) - product, blur(first**2 + second**2) - squares
-        index = (2 * product + 0.01**2) * (2 * covariance + 0.03**2)
-        index /= (squares + 0.01**2) * (variances + 0.03**2)
-        whole = blur((~present).astype(np.float64)) == 0
-        return xp.stack([(index * whole).sum(axis=(0, 1)), whole.sum(axis=(0, 1))])
-
-    totals, windows = pair.over_strips(similarity, overlap=taps[0] - 1).sum(axis=0)
-    scored = pair.scored & (windows > 0)
+    found = pair.statistics(of_windows, overlap=taps[0] - 1)
+    scored = pair.scored & (found.counts > 0)
     if not scored.any():
         raise ValueError("MSSIM needs a window without missing values. Score a fuller area.")
-    return float(np.mean(totals[scored] / windows[scored]))
+    return float(np.mean(found.sums[scored] / found.counts[scored]))
 
 
-def _blur_matrix(taps: int) -> HostArray:
-    """A block of the banded matrix that applies the window. BLAS beats a loop over the taps."""
-    window = np.exp(-0.5 * ((np.arange(taps) - (taps - 1) / 2) / _SSIM_DEVIATION) ** 2)
-    window /= window.sum()
-    return np.stack([np.pad(window, (row, _BLUR_BLOCK - 1 - row)) for row in range(_BLUR_BLOCK)])
-
-
-def _blur_rows(values: Array, matrix: Array) -> Array:
-    lost, flat = matrix.shape[1] - _BLUR_BLOCK, values.reshape(len(values), -1)
-    pieces = [
-        flat[top : top + _BLUR_BLOCK + lost] for top in range(0, len(flat) - lost, _BLUR_BLOCK)
-    ]
-    blurred = [matrix[: len(piece) - lost, : len(piece)] @ piece for piece in pieces]
-    return namespace(values).concatenate(blurred).reshape(-1, *values.shape[1:])
+def _window(taps: int) -> HostArray:
+    window = np.exp(-0.5 * ((np.arange(_SSIM_TAPS) - (taps - 1) / 2) / _SSIM_DEVIATION) ** 2)
+    window[taps:] = 0
+    return window / window.sum()
 
 
 def sam(reference: Any, estimate: Any, *, channel_axis: int | None = None) -> float:
     """The mean angle between each pixel's two spectra, in degrees. Zero spectra are left out."""
     pair = _Pair(reference, estimate, channel_axis)
-    xp = pair.xp
-    with device_of(pair.cubes[0].values):
-        scored = xp.asarray(pair.scored)
-
-    def length(spectra: Array) -> Array:
-        return xp.sqrt((spectra * spectra).sum(axis=2, keepdims=True))
-
-    def angles(first: Array, second: Array, present: Array) -> Array:
-        first, second = first * scored, second * scored
-        first, second = first * length(second), second * length(first)
-        # The arccosine of a dot product loses small angles to rounding.
-        angle = 2 * xp.arctan2(length(first - second), length(first + second))
-        return xp.stack([angle.sum(), (length(first) > 0).sum()])
-
-    total, count = pair.over_strips(angles).sum(axis=0)
-    if not count:
+    scored = pair.send(pair.scored)
+    found = pair.statistics(
+        lambda first, second: partial_statistics(spectral_angles(first, second, scored)[:, None])
+    )
+    if not found.counts[0]:
         raise ValueError("SAM needs a pixel whose spectrum is not zero in either array.")
-    return math.degrees(total / count)
+    return math.degrees(found.sums[0] / found.counts[0])
 
 
 def ergas(reference: Any, estimate: Any, *, channel_axis: int | None = None) -> float:

@@ -8,6 +8,7 @@ scalars. Comparisons give a `Mask`, which supports & and |.
 Arrays are C-contiguous and addressed by flat index, with no bounds check.
 """
 
+import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -21,9 +22,16 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANE_BYTES = 64
 
-# Kernels allocate nothing, so they go without the runtime and its atomic reference counts.
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-"""Decorator for a CPU kernel that Python calls."""
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Decorator for a CPU kernel that Python calls."""
+    # Kernels allocate nothing, so they go without the runtime and its atomic reference counts.
+    compiled = numba.njit(function, nogil=True, error_model="numpy", _nrt=False)
+    with contextlib.suppress(RuntimeError):  # no folder is writable, so each process compiles
+        compiled.enable_caching()
+    return compiled
+
+
 inlined = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
 """Decorator for a kernel's helper."""
 
@@ -234,28 +242,40 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, Lanes(array.dtype)), emit
 
 
-@intrinsic
-def load_first(typing: Any, array: Any, index: Any, count: Any, padding: Any) -> Any:
-    """Like `load`, but reads at most `count` elements and fills the rest with `padding`."""
-    lanes = Lanes(array.dtype)
+def _partial_load(name: str, result_of: Callable[[Any], Lanes]) -> Any:
+    def typed(typing: Any, array: Any, index: Any, count: Any, padding: Any) -> Any:
+        lanes = result_of(array)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, rest = _address(context, builder, array, values), values[3]
-        result = cgutils.alloca_once(builder, context.get_value_type(lanes))
-        whole = builder.icmp_signed(">=", values[2], values[2].type(lanes.count))
-        with builder.if_else(whole, likely=True) as (plain, masked):
-            with plain:
-                builder.store(builder.load(address, align=1), result)
-            with masked:
-                rest = _as_lanes(context, builder, rest, padding, lanes)
-                mask = _first_lanes(builder, values[2], lanes)
-                name = f"llvm.masked.load.{_suffix(lanes)}.p0"
-                builder.store(
-                    _call(builder, name, rest.type, address, _INT32(1), mask, rest), result
-                )
-        return builder.load(result)
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            stored = ir.VectorType(context.get_value_type(array.dtype), lanes.count)
+            address = builder.bitcast(
+                _address(context, builder, array, values), stored.as_pointer()
+            )
+            result = cgutils.alloca_once(builder, stored)
+            whole = builder.icmp_signed(">=", values[2], values[2].type(lanes.count))
+            with builder.if_else(whole, likely=True) as (plain, masked):
+                with plain:
+                    builder.store(builder.load(address, align=1), result)
+                with masked:
+                    filler = context.cast(builder, values[3], padding, array.dtype)
+                    rest = _broadcast(builder, filler, lanes.count)
+                    mask = _first_lanes(builder, values[2], lanes)
+                    function = f"llvm.masked.load.v{lanes.count}f{array.dtype.bitwidth}.p0"
+                    loaded = _call(builder, function, stored, address, _INT32(1), mask, rest)
+                    builder.store(loaded, result)
+            wanted, value = context.get_value_type(lanes), builder.load(result)
+            return value if stored == wanted else builder.fpext(value, wanted)
 
-    return lanes(array, types.intp, types.intp, padding), emit
+        return lanes(array, types.intp, types.intp, padding), emit
+
+    typed.__name__ = name
+    return intrinsic(typed)
+
+
+load_first = _partial_load("load_first", lambda array: Lanes(array.dtype))
+"""Like `load`, but reads at most `count` elements and fills the rest with `padding`."""
+load_doubles = _partial_load("load_doubles", lambda array: Lanes(types.float64))
+"""Like `load_first`, but gives float64 lanes from float32 too."""
 
 
 @intrinsic
@@ -405,3 +425,19 @@ def add_halves(typing: Any, array: Any, first: Any, second: Any, value: Any) -> 
             builder.store(builder.fadd(builder.load(place, align=1), half), place, align=1)
 
     return types.void(array, types.intp, types.intp, Lanes(array.dtype)), emit
+
+
+@intrinsic
+def total(typing: Any, lanes: Any) -> Any:
+    """The sum of a vector's lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, count = values[0], lanes.count
+        while count := count // 2:
+            halves = [_lane_order(start, count) for start in (0, count)]
+            vector = builder.fadd(
+                *(builder.shuffle_vector(vector, vector, half) for half in halves)
+            )
+        return builder.extract_element(vector, _INT32(0))
+
+    return lanes.dtype(lanes), emit

@@ -3,22 +3,27 @@
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.backend.memory import chunk_elements
+from gpunoise.backend.threads import map_chunks
 from gpunoise.noise.factors import LAGS, Factors, settle_factors
 from gpunoise.noise.levels import FEW_BANDS, NOISE_FLOOR, first_levels
 from gpunoise.noise.survey import Survey
+from gpunoise.ops.band_statistics import BandStatistics, partial_statistics
 
 SAMPLE_ELEMENTS = 1 << 21
 LEAST_PIXELS = 32
 _MAX_ROUNDS = 20
 _SETTLED = 1e-3
+_LOUD = 0.02
+"""Noise above this share of every band's spread can be measured in float32."""
+_PIXELS_TO_SHOW_REPEATS = 512
 
 
 def levels_across_bands(found: Survey) -> tuple[HostArray, HostArray]:
     """Each active band's level by factor analysis, NaN where that cannot tell, and a rough one."""
-    xp, sample = found.cube.xp, found.read(found.sample_at)
+    xp, sample = found.cube.xp, _informative_sample(found)
     levels = np.full(len(found.active), np.nan)
-    sample = _informative(found, sample)
-    counts = to_host((~xp.isnan(sample)).sum(axis=0))
+    counts = BandStatistics.of([partial_statistics(sample)]).counts
     judged = counts >= max(LEAST_PIXELS, counts.max() / 10)
     if judged.sum() < FEW_BANDS:
         return levels, levels
@@ -27,26 +32,51 @@ def levels_across_bands(found: Survey) -> tuple[HostArray, HostArray]:
     # A band that others predict exactly was copied or interpolated, noise and all. If most are,
     # the cube is simply free of noise.
     exact = first.units.scale <= 3 * NOISE_FLOOR * first.spread
-    standard = (sample - xp.asarray(first.units.offset)) / xp.asarray(first.spread)
-    if exact[judged].mean() > 0.5 and not _has_twins(standard):
+
+    def standardise(values: Array) -> Array:
+        return (values - xp.asarray(first.units.offset)) / xp.asarray(first.spread)
+
+    if exact[judged].mean() > 0.5 and not _has_twins(standardise(sample)):
         return np.where(judged, 0.0, np.nan), levels
     rough = np.where(judged, first.units.scale, np.nan)
     judged &= ~exact & np.isinf(first.ceiling)
     if judged.sum() >= FEW_BANDS:
-        standard = standard.take(xp.asarray(np.flatnonzero(judged)), axis=1)
-        start = (first.units.scale / first.spread)[judged]
-        levels[judged] = _factor_analysis(standard, start) * first.spread[judged]
+        start, spread = (first.units.scale / first.spread)[judged], first.spread[judged]
+        dtype = sample.dtype if start.min() > _LOUD else np.dtype(np.float64)
+        if not judged.all():
+            sample = sample.take(xp.asarray(np.flatnonzero(judged)), axis=1)
+        standard = sample.astype(dtype, copy=False)
+        standard -= xp.asarray(first.units.offset[judged].astype(dtype))
+        standard /= xp.asarray(spread.astype(dtype))
+        levels[judged] = _factor_analysis(standard, start) * spread
     return levels, rough
 
 
-def _informative(found: Survey, sample: Array) -> Array:
-    """`sample` with NaN for saturated values, and for pixels that repeat their neighbours."""
-    xp, neighbours = namespace(sample), found.read(found.sample_neighbours()[0])
-    repeated = ((sample == neighbours) | xp.isnan(sample)).all(axis=1, keepdims=True)
+def _informative_sample(found: Survey) -> Array:
+    """The sample, with NaN for saturated values and for pixels that repeat their neighbours."""
+    xp, (rows, cols), bands = found.cube.xp, found.sample_at, len(found.active)
+    sample = xp.empty((len(rows), bands), found.cube.dtype)
     low, high = xp.asarray(found.extremes.astype(sample.dtype))
-    for at_extreme in (sample == low, sample == high):
-        repeated = repeated | (at_extreme & (at_extreme.sum(axis=0) > 1))
-    return xp.where(repeated, np.nan, sample)
+    step = max(1, 2 * chunk_elements(xp) // bands)
+
+    def read(first: int) -> Array:
+        part = slice(first, first + step)
+        sample[part] = values = found.read((rows[part], cols[part]))
+        return first * bands + xp.flatnonzero((values == low) | (values == high))
+
+    at_extremes = xp.concatenate(map_chunks(xp, read, range(0, len(rows), step)))
+
+    def repeated(survey: Survey, values: Array) -> Array:
+        neighbours = survey.read(survey.sample_neighbours()[0])
+        return ((values == neighbours) | xp.isnan(values)).all(axis=1, keepdims=True)
+
+    flat, (few, kept) = sample.reshape(-1), found.thinned(_PIXELS_TO_SHOW_REPEATS)
+    sides = 2 * (at_extremes % bands) + (flat[at_extremes] == high[at_extremes % bands])
+    if bool(repeated(few, sample[kept]).any()):
+        xp.copyto(sample, np.nan, where=repeated(found, sample))
+    if len(sides):
+        flat[at_extremes[xp.bincount(sides)[sides] > 1]] = np.nan
+    return sample
 
 
 def _has_twins(standard: Array) -> bool:
@@ -58,17 +88,20 @@ def _has_twins(standard: Array) -> bool:
 def _factor_analysis(values: Array, levels: HostArray) -> HostArray:
     """Refine the noise `levels` of centred (pixels, bands) `values` that may hold NaN."""
     xp = namespace(values)
-    gaps = xp.isnan(values).sum(axis=1)
+    gaps = xp.isnan(values @ xp.ones(len(levels), values.dtype))
+    whole, bands = len(values) - int(gaps.sum()), len(levels)
+    white = np.zeros((LAGS, bands))
     # Whole spectra are exact and quick. Gaps are filled in only if too few are whole.
-    enough = int((gaps == 0).sum()) >= max(8 * len(levels), len(values) // 10)
-    values = values[gaps == 0 if enough else gaps < len(levels)]
-    absent, (pixels, bands) = xp.isnan(values), values.shape
+    if whole >= min(len(values), max(8 * bands, len(values) // 10)):
+        return _settle(
+            _covariance(values if whole == len(values) else values[~gaps]), whole, levels
+        )
+    values = values[~xp.isnan(values).all(axis=1)].astype(np.float64)
+    absent, pixels = xp.isnan(values), len(values)
     observed = 1 - to_host(absent.mean(axis=0))
     values = xp.where(absent, 0, values)
-    white = np.zeros((LAGS, bands))
     for _ in range(_MAX_ROUNDS):
-        means = values.mean(axis=0)
-        covariance = to_host(values.T @ values / pixels - means[:, None] * means)
+        means, covariance = values.mean(axis=0), _covariance(values)
         if observed.min() == 1:
             break
         # A filled-in value lacks its noise, which is put back on the diagonal. Its error would
@@ -86,5 +119,27 @@ def _factor_analysis(values: Array, levels: HostArray) -> HostArray:
             break
     if observed.min() < 1 and not lags.any():
         return levels
-    factors = settle_factors(covariance, pixels, levels, white, bands, tolerance=_SETTLED)
+    return _settle(covariance, pixels, levels)
+
+
+def _covariance(values: Array) -> HostArray:
+    """Of (pixels, bands) `values` whose means are small."""
+    xp, (pixels, bands) = namespace(values), values.shape
+    step = max(4 * bands, 2 * chunk_elements(xp) // bands)
+
+    def moments(first: int) -> Array:
+        part = values[first : first + step]
+        sums = xp.ones((1, len(part)), part.dtype) @ part
+        return xp.concatenate([sums, part.T @ part]).astype(np.float64)
+
+    means = to_host(sum(map_chunks(xp, moments, range(0, pixels, step)))) / pixels
+    return means[1:] - np.outer(means[0], means[0])
+
+
+def _settle(covariance: HostArray, pixels: int, levels: HostArray) -> HostArray:
+    # Steps far below the sampling error are not worth another eigenproblem.
+    tolerance, white = max(_SETTLED, 0.25 / pixels**0.5), np.zeros((LAGS, len(levels)))
+    factors = settle_factors(
+        covariance, pixels, levels, white, len(levels), tolerance=min(tolerance, 0.01)
+    )
     return factors.refined_noise()[0]

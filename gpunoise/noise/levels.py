@@ -9,6 +9,7 @@ from gpunoise.backend.arrays import Array, HostArray, Namespace, namespace, to_h
 from gpunoise.noise.bounds import Bounds
 from gpunoise.noise.gated_dct import gated_dct_levels
 from gpunoise.noise.planes import measure_planes
+from gpunoise.noise.samples import floored_inverse
 from gpunoise.noise.survey import Survey
 
 MAX_BANDS = 4096
@@ -144,17 +145,7 @@ def _regress(correlation: HostArray, pixels: int) -> tuple[HostArray, HostArray]
     variance, filters = np.zeros(bands), np.zeros((bands, bands))
     if pixels >= FEW_PIXELS:
         for group in np.array_split(np.arange(bands), -(-bands // (pixels // 3))):
-            inverse = _floored_inverse(correlation[np.ix_(group, group)])
+            inverse = floored_inverse(correlation[np.ix_(group, group)], NOISE_FLOOR**2)
             variance[group] = pixels / (pixels - len(group)) / np.diag(inverse)
             filters[np.ix_(group, group)] = inverse / np.diag(inverse)
     return np.sqrt(variance), filters
-
-
-def _floored_inverse(correlation: HostArray) -> HostArray:
-    """The inverse, once no eigenvalue is below the least noise. Gaps can make some negative."""
-    try:
-        np.linalg.cholesky(correlation - NOISE_FLOOR**2 * np.eye(len(correlation)))
-    except np.linalg.LinAlgError:
-        energies, directions = np.linalg.eigh(correlation)
-        return directions / np.maximum(energies, NOISE_FLOOR**2) @ directions.T
-    return np.linalg.inv(correlation)

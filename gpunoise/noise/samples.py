@@ -31,3 +31,13 @@ def counts_around(sample: Array, value: Array) -> HostArray:
 def marchenko_pastur_edge(bands: int, pixels: float) -> float:
     """The largest eigenvalue that the covariance of unit white noise has by chance."""
     return (1 + (bands / pixels) ** 0.5) ** 2
+
+
+def floored_inverse(correlations: HostArray, least: float) -> HostArray:
+    """The inverse of each, once no eigenvalue is below `least`. Gaps can make some negative."""
+    try:
+        np.linalg.cholesky(correlations - least * np.eye(correlations.shape[-1]))
+    except np.linalg.LinAlgError:
+        energies, directions = np.linalg.eigh(correlations)
+        return directions / np.maximum(energies, least)[..., None, :] @ directions.mT
+    return np.linalg.inv(correlations)

@@ -4,6 +4,7 @@ A patch is named by the flat index, row · cols + col, of its top left pixel. Se
 pictures of one size can be stacked, each below the last. Matches never cross between them.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ class Guide(NamedTuple):
     def candidates(self) -> int:
         """How many patches each reference is compared with."""
         sides = self.rows, self.planes.shape[2]
-        return int(np.prod([min(WINDOW, side - self.patch + 1) for side in sides]))
+        return math.prod(min(WINDOW, side - self.patch + 1) for side in sides)
 
 
 class Groups(NamedTuple):

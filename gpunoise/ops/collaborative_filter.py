@@ -177,8 +177,7 @@ def _filter(noisy: Any, pilot: Any, table: Any, patches: Any, distances: Any, va
             gain, least = simd.maximum(gain, least), splat(own, 0.0)
             passed += gain * gain
             store(own, at, gain * coefficients)
-        store(guess, 0, passed)
-        weight = np.float32(1) / guess[:16].sum()
+        weight = np.float32(1) / simd.total(passed)
         _synthesise(own, table)
         for pair in range(_PAIRS):
             left, right = order[pair] - first, order[_PAIRS + pair] - first

@@ -167,8 +167,7 @@ def _estimate(picture: Any, patches: Any, chosen: Any, axes: Any, columns: Any, 
             rows = simd.load_halves(picture, top, top + cols)
             store(work, _LANES * part, rows)
             total += rows
-        store(work, gradient, total)
-        mean = work[gradient : gradient + _LANES].sum() / AREA
+        mean = simd.total(total) / AREA
         for at in range(0, AREA, _LANES):
             store(work, at, load(work, at) - mean)
 

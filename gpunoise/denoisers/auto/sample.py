@@ -107,12 +107,25 @@ class Sample:
 
 
 def _grid(scene: Scene) -> tuple[Array, Array]:
-    """Evenly spaced rows and columns that cross enough pixels with data."""
-    occupied = scene.found.occupied
-    wanted = max(min(SAMPLE_ELEMENTS // scene.bands, SAMPLE_PIXELS), _PIXELS_PER_BAND * scene.bands)
-    share = wanted / int(occupied.sum())
+    occupied, sampling = scene.found.occupied, scene.found.cube.sampling
+    if sampling is not None and sampling.grid is not None:
+        rows, cols = sampling.grid
+    else:
+        lines = np.flatnonzero(occupied.any(axis=1)), np.flatnonzero(occupied.any(axis=0))
+        rows, cols = sample_grid(*lines, int(occupied.sum()), scene.bands)
+    return scene.xp.asarray(rows), scene.xp.asarray(cols)
+
+
+def sample_pixels(bands: int) -> int:
+    return max(min(SAMPLE_ELEMENTS // bands, SAMPLE_PIXELS), _PIXELS_PER_BAND * bands)
+
+
+def sample_grid(
+    rows: HostArray, cols: HostArray, pixels: int, bands: int
+) -> tuple[HostArray, HostArray]:
+    """Evenly spaced ones of the `rows` and `cols` that cross enough of the `pixels` with data."""
+    share = sample_pixels(bands) / pixels
     share = 1.0 if share > 0.7 else share
-    rows, cols = np.flatnonzero(occupied.any(axis=1)), np.flatnonzero(occupied.any(axis=0))
     # Stripes need enough of both, however narrow the scene.
     crossings = share * len(rows) * len(cols)
     down = max(int(np.clip(np.sqrt(crossings), share * len(rows), len(rows))), 1)
@@ -121,4 +134,4 @@ def _grid(scene: Scene) -> tuple[Array, Array]:
         lines[np.linspace(0, len(lines) - 1, count).round().astype(np.int64)]
         for lines, count in ((rows, down), (cols, across))
     )
-    return scene.xp.asarray(rows), scene.xp.asarray(cols)
+    return rows, cols
