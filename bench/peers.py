@@ -97,9 +97,11 @@ def picture_calls(noisy, sigma):
     """The same for few bands."""
     from skimage.restoration import denoise_nl_means
 
+    colour = noisy.shape[2] > 1
+    noisy, axis = (noisy, 2) if colour else (noisy[:, :, 0], None)
     return {
         "non-local means": partial(
-            denoise_nl_means, noisy, h=0.8 * sigma, sigma=sigma, channel_axis=2
+            denoise_nl_means, noisy, h=0.8 * sigma, sigma=sigma, channel_axis=axis
         )
     }
 

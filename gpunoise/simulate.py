@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpunoise.backend.arrays import Array, device_of, namespace
-from gpunoise.inputs import as_cube
+from gpunoise.backend.memory import chunk_elements
+from gpunoise.backend.threads import map_chunks
+from gpunoise.inputs import Cube, as_cube
+from gpunoise.noise.survey import band_statistics
 
 __all__ = ["CASES", "Simulation", "noise_case"]
 
@@ -45,7 +48,10 @@ class _Draw:
         return self.per_element.random(shape, dtype=self.clean.dtype)
 
     def gaussian(self) -> Array:
-        return self.clean + self.sigma * self.normal()
+        noisy = self.normal()
+        noisy *= self.sigma
+        noisy += self.clean
+        return noisy
 
     def non_iid(self) -> Array:
         levels = self.per_band.uniform(10, 70, self.clean.shape[2]) / 255
@@ -150,20 +156,32 @@ def noise_case(
         )
     checked = as_cube(cube, channel_axis)
     with device_of(checked.values):
-        clean = _scale_bands(checked.read())
+        clean, has_gaps = _scale_bands(checked)
         noisy = _NOISES[case](_Draw(clean, float(sigma), float(speckle_variance), seed))
-        noisy += 0 * clean  # impulses must not land where data is missing
+        if has_gaps:
+            noisy += 0 * clean  # impulses must not land where data is missing
         if case == "resampled":
             clean, noisy = (_rotate(part, 20, interpolation) for part in (clean, noisy))
         return Simulation(checked.restore(clean), checked.restore(noisy))
 
 
-def _scale_bands(cube: Array) -> Array:
-    xp = namespace(cube)
-    absent = xp.isnan(cube)
-    low = xp.where(absent, np.inf, cube).min(axis=(0, 1))
-    span = xp.where(absent, -np.inf, cube).max(axis=(0, 1)) - low
-    return (cube - low) / xp.where(span > 0, span, 1)
+def _scale_bands(cube: Cube) -> tuple[Array, bool]:
+    """The cube with each band from 0 to 1, and whether any value is missing."""
+    xp, found = cube.xp, band_statistics(cube)
+    with np.errstate(invalid="ignore"):
+        span = found.highs - found.lows
+    # Repeated along a row, since NumPy is slow over a short last axis.
+    table = np.tile([found.lows, np.where(span > 0, span, 1)], cube.shape[1]).astype(cube.dtype)
+    (low, span), scaled = xp.asarray(table), xp.empty(cube.shape, cube.dtype)
+    step = max(1, chunk_elements(xp) // len(low))
+
+    def scale(top: int) -> None:
+        strip = cube.read(slice(top, top + step)).reshape(-1, len(low))
+        strip -= low
+        xp.divide(strip, span, out=scaled[top : top + step].reshape(strip.shape))
+
+    map_chunks(xp, scale, range(0, len(scaled), step))
+    return scaled, bool(found.counts.sum() < scaled.size)
 
 
 def _rotate(cube: Array, degrees: float, interpolation: str) -> Array:

@@ -38,6 +38,7 @@ def emulated(monkeypatch):
     from tests.emulator.module import cupy
 
     monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(cuda, "_started_in", cuda._started_in)  # the emulator's start is forgotten
     return cupy
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from gpunoise.backend import cuda
 from gpunoise.ops import (
+    band_statistics,
     block_energies,
     block_matching,
     collaborative_filter,
@@ -53,6 +54,11 @@ INSTANCES = {
     screen.KERNEL_FILE: {
         cuda.instance_name(name, dtype)
         for name in ("finite_extremes", "screen")
+        for dtype in DTYPES
+    },
+    band_statistics.KERNEL_FILE: {
+        cuda.instance_name(name, dtype)
+        for name in ("band_statistics", "spectral_sides", "structural_similarity")
         for dtype in DTYPES
     },
     block_energies.KERNEL_FILE: {block_energies.KERNEL_NAME},

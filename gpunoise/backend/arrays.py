@@ -80,6 +80,7 @@ def like(array: Array, model: Any) -> Any:
 def device_of(array: Array) -> contextlib.AbstractContextManager[Any]:
     """A context in which the GPU that holds `array`, if any, is the current one."""
     if on_gpu(array):
+        cuda.require_own_process()
         return namespace(array).cuda.Device(array.device.id)
     return contextlib.nullcontext()
 

@@ -3,15 +3,17 @@
 The noise has a level for each band, and may be correlated with the few bands before it.
 """
 
+import functools
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.ndimage import median_filter
+from scipy.linalg.lapack import dtrtri
 
 from gpunoise.backend.arrays import HostArray
-from gpunoise.noise.samples import marchenko_pastur_edge
+from gpunoise.noise.samples import floored_inverse, marchenko_pastur_edge
 
 LAGS = 3
 _POOLED_BANDS = 9
@@ -32,16 +34,23 @@ def colouring(lags: HostArray) -> HostArray:
     if not lags.any():
         return np.eye(bands)
     # local[b] relates the bands b, b − 1, ... b − LAGS.
-    padded, local = np.pad(lags, ((0, 0), (LAGS, 0))), np.tile(np.eye(LAGS + 1), (bands, 1, 1))
-    for near, far in zip(*np.triu_indices(LAGS + 1, 1), strict=True):
-        values = padded[far - near - 1, LAGS - near : LAGS - near + bands]
-        local[:, near, far] = local[:, far, near] = values * (np.arange(bands) >= far)
-    energies, directions = np.linalg.eigh(local)
-    inverse = directions / np.maximum(energies, _LEAST_EIGENVALUE)[:, None] @ directions.mT
-    innovations = inverse[:, 0] / np.sqrt(inverse[:, :1, 0])
-    whitening = sum(np.diag(innovations[lag:, lag], -lag) for lag in range(min(LAGS + 1, bands)))
-    root = solve_triangular(whitening, np.eye(bands), lower=True)
+    local = np.tile(np.eye(LAGS + 1), (bands, 1, 1))
+    for near, far in itertools.combinations(range(min(LAGS + 1, bands)), 2):
+        values = lags[far - near - 1, far - near : bands - near]
+        local[far:, near, far] = local[far:, far, near] = values
+    inverse = floored_inverse(local, _LEAST_EIGENVALUE)
+    innovations, whitening = inverse[:, 0] / np.sqrt(inverse[:, :1, 0]), np.zeros((bands, bands))
+    for lag in range(LAGS + 1):
+        np.fill_diagonal(whitening[lag:], innovations[lag:, lag])
+    root = dtrtri(whitening, lower=True)[0]
     return root / np.linalg.norm(root, axis=1, keepdims=True)
+
+
+@functools.lru_cache(maxsize=16)
+def _pools(length: int) -> HostArray:
+    """For each of `length` bands, those around it, mirrored at the ends."""
+    mirrored = np.pad(np.arange(length), _POOLED_BANDS // 2, "reflect")
+    return np.lib.stride_tricks.sliding_window_view(mirrored, _POOLED_BANDS)
 
 
 def lags_of(correlation: HostArray) -> HostArray:
@@ -85,7 +94,7 @@ class Factors:
         bands, root = len(levels), colouring(lags)
         whitened = covariance / np.outer(levels, levels)
         for _ in range(2 * bool(lags.any())):
-            whitened = solve_triangular(root, whitened.T, lower=True)
+            whitened = solve_triangular(root, whitened.T, lower=True, check_finite=False)
         energies, directions = np.linalg.eigh(whitened)
         energies, directions = energies[::-1], directions[:, ::-1]
         most = int(min(most, bands // 2, pixels // 2))
@@ -93,7 +102,7 @@ class Factors:
         # Noise that varies over the scene, or that neighbours share, has fewer effective pixels.
         # The spread of the lowest energies shows it: a semicircle's 5% point is 1.61 √γ low.
         bulk = energies[min(int((energies > edge).sum()), most) :]
-        low, middle = np.quantile(bulk, [0.05, 0.5])
+        low, middle = np.interp([0.95, 0.5], np.arange(len(bulk)) / max(len(bulk) - 1, 1), bulk)
         if len(bulk) >= 32 and middle > 0.5:
             shown = ((1 - low / middle) / 1.61) ** 2
             edge = marchenko_pastur_edge(bands, pixels / np.clip(shown * pixels / bands, 1, 4))
@@ -136,7 +145,7 @@ class Factors:
         for lag in range(1, min(LAGS + 1, len(levels))):
             change = noise[lag:] * noise[:-lag] @ surplus * np.sqrt(reach[lag:] * reach[:-lag])
             moved = (self.lags[lag - 1, lag:] + change) / np.sqrt(ratios[lag:] * ratios[:-lag])
-            lags[lag - 1, lag:] = median_filter(moved, _POOLED_BANDS, mode="mirror")
+            lags[lag - 1, lag:] = np.sort(moved[_pools(len(moved))], axis=1)[:, _POOLED_BANDS // 2]
         chance = 2 / np.sqrt(self.pixels)
         correlated = np.sqrt(np.mean(lags[0] ** 2)) > max(_LEAST_CORRELATION, chance)
         return levels, lags.clip(-0.98, 0.98) * correlated

@@ -1,6 +1,7 @@
 """A first look at a cube: which bands carry data, over what range, and a sample of pixels."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.inputs import NOTHING_PRESENT, Cube
 from gpunoise.noise.samples import order_statistics
+from gpunoise.ops.band_statistics import BandStatistics, partial_statistics
 
 SAMPLE_ELEMENTS = 1 << 19
 SAMPLE_PIXELS_PER_BAND = 16
@@ -98,15 +100,9 @@ class BandSurvey:
 
     def of_part(self, cube: Cube) -> Survey:
         """The survey of some of the scene's pixels, without a sample."""
-        xp, (rows, cols, bands) = cube.xp, cube.shape
-        subset = None if len(self.active) == bands else xp.asarray(self.active)
-        step = max(1, 4 * chunk_elements(xp) // (cols * bands))
-
-        def have_data(top: int) -> Array:
-            absent = xp.isnan(cube.read(slice(top, top + step)))
-            return ~(absent if subset is None else absent.take(subset, axis=2)).all(axis=2)
-
-        occupied = to_host(xp.concatenate(map_chunks(xp, have_data, range(0, rows, step))))
+        xp = cube.xp
+        subset = None if len(self.active) == cube.shape[2] else xp.asarray(self.active)
+        occupied = _occupied(cube, subset)
         fences = None if self.fences is None else xp.asarray(self.fences)
         nowhere = xp.zeros(0, np.int64), xp.zeros(0, np.int64)
         shared = self.active, self.extremes, self.constants
@@ -116,7 +112,10 @@ class BandSurvey:
 def survey(cube: Cube, sample_elements: int = SAMPLE_ELEMENTS) -> Survey:
     """Read the whole cube once, in strips."""
     xp, bands = cube.xp, cube.shape[2]
-    extremes, occupied = _scan(cube)
+    statistics = band_statistics(cube)
+    extremes = np.stack([statistics.lows, statistics.highs])
+    is_whole = statistics.counts == cube.shape[0] * cube.shape[1]
+    occupied = np.ones(cube.shape[:2], bool) if is_whole.any() else _occupied(cube, None)
     if cube.sampling is not None:
         extremes = cube.sampling.extremes
     if np.isinf(extremes[0]).all():
@@ -129,9 +128,9 @@ def survey(cube: Cube, sample_elements: int = SAMPLE_ELEMENTS) -> Survey:
         low, high = (xp.asarray(side.astype(sample.dtype)) for side in extremes)
         active = np.flatnonzero(to_host(((sample > low) & (sample < high)).any(axis=0)))
     subset = None if len(active) == bands else xp.asarray(active)
-    if subset is not None and len(active):
+    if subset is not None and len(active) and not is_whole[active].any():
         # An idle band, such as a dead one set to zero, often runs on through a no-data border.
-        occupied = _scan(cube, subset)[1]
+        occupied = _occupied(cube, subset)
     sample_at = _sample_grid(xp, occupied, len(active), sample_elements)
     unfenced = Survey(
         cube, active, extremes[:, active], constants, occupied, sample_at, None, subset
@@ -139,23 +138,28 @@ def survey(cube: Cube, sample_elements: int = SAMPLE_ELEMENTS) -> Survey:
     return replace(unfenced, fences=_fences(unfenced)) if len(active) else unfenced
 
 
-def _scan(cube: Cube, bands: Array | None = None) -> tuple[HostArray, HostArray]:
-    """Each band's extremes, and for each pixel whether it has a value, among `bands`."""
-    xp, (rows, cols, depth) = cube.xp, cube.shape
-    step = max(1, 4 * chunk_elements(xp) // (cols * depth))
+def band_statistics(cube: Cube) -> BandStatistics:
+    """Of the values that are present, from one pass in strips."""
+    return BandStatistics.of(_over_strips(cube, partial_statistics))
 
-    def scan_strip(top: int) -> tuple[Array, Array, Array]:
-        strip = cube.read(slice(top, top + step))
-        strip = strip if bands is None else strip.take(bands, axis=2)
-        absent = xp.isnan(strip)
-        xp.copyto(strip, np.inf, where=absent)
-        low = strip.min(axis=0).min(axis=0)  # in two steps, which is far faster with few bands
-        xp.copyto(strip, -np.inf, where=absent)
-        return low, strip.max(axis=0).max(axis=0), ~absent.all(axis=2)
 
-    lows, highs, present = zip(*map_chunks(xp, scan_strip, range(0, rows, step)), strict=True)
-    extremes = xp.stack([xp.stack(lows).min(axis=0), xp.stack(highs).max(axis=0)])
-    return to_host(extremes).astype(np.float64), to_host(xp.concatenate(present))
+def _occupied(cube: Cube, bands: Array | None) -> HostArray:
+    """For each pixel, whether it has a value among `bands`, by default all."""
+    xp = cube.xp
+
+    def have_data(strip: Array) -> Array:
+        present = xp.isfinite(strip)
+        return (present if bands is None else present.take(bands, axis=2)).any(axis=2)
+
+    return to_host(xp.concatenate(_over_strips(cube, have_data)))
+
+
+def _over_strips(cube: Cube, function: Callable[[Array], Array]) -> list[Array]:
+    rows, cols, bands = cube.shape
+    step = max(1, 4 * chunk_elements(cube.xp) // (cols * bands))
+    return map_chunks(
+        cube.xp, lambda top: function(cube.floats(slice(top, top + step))), range(0, rows, step)
+    )
 
 
 def _sample_grid(
@@ -166,6 +170,10 @@ def _sample_grid(
     rows = np.flatnonzero(occupied.any(axis=1))
     rows = rows[_evenly(np.arange(len(rows)), math.sqrt(share))]
     grid = occupied[rows]
+    if grid.all():  # the same grid as below, without work on the host for each pixel
+        kept = _evenly(np.arange(grid.shape[1]), min(1.0, wanted / max(grid.size, 1)))
+        down, across = xp.asarray(rows), xp.asarray(np.flatnonzero(kept))
+        return down.repeat(len(across)), xp.tile(across, len(down))
     kept = grid & _evenly(grid.cumsum(axis=1) - 1, min(1.0, wanted / max(int(grid.sum()), 1)))
     which_row, cols = np.nonzero(kept)
     return xp.asarray(rows[which_row]), xp.asarray(cols)
