@@ -18,6 +18,8 @@ from gpunoise.backend.arrays import to_host
 from gpunoise.cli.app import app
 
 _ROUNDS = 3
+_FILES = (("in.bsq", 1), ("in.bil", 1), ("in.bip", 1), ("in.tif", 1), ("in.bil", 4))
+"""Each with how many times the scene is repeated down its rows."""
 
 
 def _counts(context):
@@ -36,9 +38,10 @@ def _afresh(arguments):
 
 def overhead(context):
     """1280×307×191 int16 from file to file, over the call in memory plus a copy of the file."""
-    cube, device = _counts(context), "cuda" if context.on_gpu else "cpu"
-    gn.denoise(cube[:200], device=device)
-    for name in ("in.bsq", "in.bil", "in.bip", "in.tif"):
+    scene, device = _counts(context), "cuda" if context.on_gpu else "cpu"
+    gn.denoise(scene[:200], device=device)
+    for name, repeats in _FILES:
+        cube = np.concatenate([scene[:: (-1) ** repeat] for repeat in range(repeats)])
         with tempfile.TemporaryDirectory() as folder:
             source, output = Path(folder, name), Path(folder, name.replace("in", "out"))
             gn.io.write(source, cube)
@@ -56,7 +59,8 @@ def overhead(context):
             ]
         best = np.min(rounds, axis=0).tolist()
         ratios = {"Ratio": best[2] / sum(best[:2]), "With start": best[3] / sum(best[:2])}
-        yield {"File": source.suffix} | dict(zip(contenders, best, strict=True)) | ratios
+        file = {"File": source.suffix, "MB": cube.nbytes / 1e6}
+        yield file | dict(zip(contenders, best, strict=True)) | ratios
 
 
 def formats(context):
