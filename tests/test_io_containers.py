@@ -250,6 +250,9 @@ def test_mat_73_is_transposed_and_keeps_its_cells():
         assert_array_equal(file["wl"][...], WAVELENGTHS[None, 1::2], strict=True)
         assert file["image"].attrs["MATLAB_class"] == b"single"
         assert_array_equal(file[file["cell"][0, 0]], ramp((3, 3, 3)))
+    io.write("c.mat", io.read("a.mat", nodata=7))
+    io.write("d.mat", io.read("c.mat", nodata=-12345))
+    assert (io.read("c.mat").nodata, io.read("d.mat").nodata) == (7, -12345)
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

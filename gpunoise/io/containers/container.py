@@ -99,6 +99,8 @@ class ContainerWriter(Writer):
     """How a scene from a raster format is laid out. GDAL and xarray expect the bands first."""
 
     def __init__(self, path: Path, scene: Scene) -> None:
+        if place := scene.metadata.place:  # now, in case it takes a library that is missing
+            scene = replace(scene, metadata=replace(scene.metadata, place=place.resolved()))
         super().__init__(path, scene)
         origin = scene.origin
         self.source = origin if origin and isinstance(origin.layout, Layout) else None

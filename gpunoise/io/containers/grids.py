@@ -80,7 +80,6 @@ def shifted_attrs(attrs: Any, top: int, left: int) -> dict[str, Any]:
 
 
 def variables_of(place: Place, shape: tuple[int, int, int]) -> dict[str, Variable]:
-    place = place.resolved()
     variables = {MAPPING: Variable.of_array(np.int32(0), **_as_attrs(place))}
     if place.transform and place.transform[1] == place.transform[3] == 0:
         width, _, left, _, height, top = place.transform

@@ -87,6 +87,7 @@ def save(tree: Tree, path: Path, preamble: bytes = b"") -> None:
             _write_new(tree, file)
         else:
             _write_copy(tree, source, file)
+            _write_new(Tree({n: v for n, v in tree.variables.items() if n not in source}), file)
     with path.open("r+b") as stream:
         stream.write(preamble)
 
