@@ -12,7 +12,7 @@ import numpy as np
 
 import gpunoise as gn
 from bench.tucker_speed import base_scene
-from gpunoise.scenes import budget, denoising
+from gpunoise.scenes import budget, streaming
 
 SCENES = ("jasper_ridge", "reno", "samson", "cave")
 COLUMNS, GIGABYTES = 1000, (1, 10)
@@ -40,11 +40,11 @@ def small_tiles():
 
 def streamed(noisy, method="auto", **options):
     """The result in tiles, and the rows and the columns at which tiles meet."""
-    plans, plan = [], denoising.Plan.of
+    plans, plan = [], streaming.Plan.of
     with (
         mock.patch.object(budget.Budget, "holds_whole", return_value=False),
         mock.patch.object(
-            denoising.Plan, "of", lambda *given: plans.append(plan(*given)) or plans[0]
+            streaming.Plan, "of", lambda *given: plans.append(plan(*given)) or plans[0]
         ),
     ):
         result = gn.denoise(noisy, method, out=np.empty_like(noisy), **options)

@@ -110,7 +110,7 @@ def means_and_extremes(cube: Cube) -> tuple[HostArray, HostArray]:
         return found.sums / found.counts, np.stack([found.lows, found.highs])
 
 
-def has_absurd(extremes: HostArray) -> HostArray:
+def has_absurd(extremes: HostArray) -> Any:
     """For each band."""
     return (np.isfinite(extremes) & (np.abs(extremes) >= ABSURD)).any(axis=0)
 

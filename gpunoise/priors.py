@@ -9,8 +9,10 @@ from gpunoise.backend.arrays import to_host
 from gpunoise.denoisers import Progress
 from gpunoise.denoisers.classical.epll.prior import KINDS, PatchPrior
 from gpunoise.denoisers.classical.epll.training import fit_prior
-from gpunoise.inputs import as_cube
+from gpunoise.inputs import Cube
+from gpunoise.io.scene import Scene
 from gpunoise.noise.fill import without_fill
+from gpunoise.scenes.source import Source
 
 MAX_COMPONENTS = 1000
 
@@ -30,8 +32,8 @@ def fit_patch_prior(
     The fit runs on the CPU, to which arrays on a GPU are copied. Units do not matter.
 
     Args:
-        images: A picture or a cube, or any iterable of them. Each band counts as a picture, and
-            patches with a missing value are left out.
+        images: A picture, a cube or a `Scene`, or any iterable of them. Each band counts as a
+            picture, and patches with a missing value are left out.
         kind: "gmm", "lmm" or "ggmm", for the method "epll-" and that name.
         components: The size of the mixture. Few or small images get fewer.
         seed: Fixes the patches that are drawn.
@@ -44,10 +46,15 @@ def fit_patch_prior(
         raise ValueError(f"components must be from 1 to {MAX_COMPONENTS}, not {components!r}.")
     single = hasattr(images, "shape") or isinstance(images, str)
     cubes = (
-        without_fill(as_cube(image, channel_axis if np.ndim(image) == 3 else None, None, nodata))
+        without_fill(_read(image, channel_axis, nodata))
         for image in ([images] if single else images)
     )
     pictures = (
         to_host(cube.read(np.s_[:, :, band])) for cube in cubes for band in range(cube.shape[2])
     )
     return fit_prior(pictures, kind, components, seed, progress or (lambda *step: None))
+
+
+def _read(image: Any, channel_axis: int | None, nodata: float | None) -> Cube:
+    has_axis = not isinstance(image, Scene) and np.ndim(image) == 3
+    return Source.of(image, channel_axis if has_axis else None, None, nodata).read_whole()

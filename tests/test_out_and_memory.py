@@ -291,3 +291,11 @@ def test_the_estimators_read_a_large_scene_by_windows(monkeypatch, rng, bands):
     assert (report.peak, report.fill_pixels) == (expected.peak, 1200)
     np.testing.assert_allclose(gn.fit_noise(scene).sigma, gn.fit_noise(noisy).sigma, rtol=0.08)
     assert max(sizes) < noisy.size / 3
+
+
+def test_a_prior_is_learnt_from_a_scene_s_good_values(flight_line):
+    bare = np.delete(flight_line.data[:], 5, 2)
+    got, expected = (
+        gn.fit_patch_prior(each, components=2, nodata=-9999) for each in (flight_line, bare)
+    )
+    np.testing.assert_allclose(got.scales, expected.scales, rtol=1e-3)

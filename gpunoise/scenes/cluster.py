@@ -44,6 +44,9 @@ def default_client() -> Any:
 @contextlib.contextmanager
 def connected(scheduler: Any, device: str | None) -> Iterator[Any]:
     """A client: the one given, one for an address, or one for workers that are started here."""
+    if scheduler is None:
+        yield None
+        return
     distributed = require("distributed")
     if isinstance(scheduler, distributed.Client):
         yield scheduler

@@ -1,31 +1,20 @@
 """`denoise`, for every kind and size of input."""
 
 import contextlib
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from gpunoise import api
-from gpunoise.backend import memory
-from gpunoise.backend.arrays import Array, check_device, device_of, to_host, working_on
+from gpunoise.backend.arrays import check_device
 from gpunoise.denoisers import Findings, Progress, silently
-from gpunoise.inputs import Cube, as_cube
+from gpunoise.inputs import as_cube
 from gpunoise.io.scene import Scene
-from gpunoise.noise.fill import fill_pixels, without_fill
-from gpunoise.noise.model import NoiseModel
-from gpunoise.scenes import cluster, labelled, lazy, target
-from gpunoise.scenes.budget import Budget, parse_bytes
-from gpunoise.scenes.method import Method
+from gpunoise.scenes import labelled, target
+from gpunoise.scenes.budget import parse_bytes
+from gpunoise.scenes.call import Call, Whole
 from gpunoise.scenes.methods import streamed
-from gpunoise.scenes.runner import Runner
-from gpunoise.scenes.source import Reading, Source, Tile, is_dask, is_stored
-from gpunoise.scenes.streaming import Plan, denoise_tile, honour_metadata
-from gpunoise.scenes.tiling import Cut, sides, whole
-
-_DENOISING = "Denoising"
+from gpunoise.scenes.source import Source, is_dask, is_stored
 
 
 def denoise(
@@ -82,9 +71,9 @@ def denoise(
 
     source = Source.of(data, axis, missing, nodata)
     check_device(device)
-    call = _Call(
+    call = Call(
         source,
-        _Whole(method, settings, source.reading),
+        Whole(method, settings, source.reading),
         streamed(method, settings, source),
         parse_bytes(max_memory),
         source.device(device),
@@ -114,142 +103,3 @@ def denoise(
     else:
         result = target.in_given_order(call.gather(scheduler), source.band_axis)
     return labelled.relabel(result, cube) if scene is None else scene.with_data(result)
-
-
-@dataclass(frozen=True)
-class _Whole:
-    """The method on a whole cube in memory."""
-
-    method: str
-    settings: dict[str, Any]
-    reading: Reading
-
-    def __call__(
-        self, cube: Cube, progress: Progress, device: str | None = None
-    ) -> tuple[Array, Findings]:
-        with device_of(cube.values):
-            cube, settings = without_fill(replace(cube, source=cube.values)), self.settings
-            models: list[NoiseModel | None] = [None]
-            if self.method == "auto":
-                models = [NoiseModel.of_bands(cube.shape[2], np.arange(0))]
-                settings = settings | {"on_noise": models.append}
-            result = api.denoise(cube, self.method, device=device, progress=progress, **settings)
-            honour_metadata(self.reading, cube, result)
-            return result, Findings(models[-1], fill_pixels(cube), 1)
-
-
-def _whole_with_findings(tile: Tile, call: _Whole, progress: Progress) -> tuple[Array, Findings]:
-    result, findings = call(tile.cube, progress)
-    return to_host(result), findings
-
-
-def _whole_alone(tile: Tile, call: _Whole, progress: Progress) -> Array:
-    return call(tile.cube, progress)[0]
-
-
-@dataclass(frozen=True)
-class _Call:
-    source: Source
-    whole: _Whole
-    method: Method
-    limit: int | None
-    device: str | None
-    progress: Progress
-    on_fit: Callable[[Findings], None]
-    may_be_whole: bool
-
-    def gather(self, scheduler: Any) -> Array:
-        """The result as (rows, cols, bands), in the memory of the input's device."""
-        source, results = self.source, list[Array]()
-
-        def put(window: tuple[slice, slice], values: Array) -> None:
-            if values.shape == source.shape:
-                results.append(values)
-                return
-            if not results:
-                results.append(source.xp.empty(source.shape, source.result_dtype))
-            results[0][window] = source.xp.asarray(values)
-
-        self.run(scheduler, put, math.prod(source.shape) * source.result_dtype.itemsize)
-        return results[0]
-
-    def run(self, scheduler: Any, put: target.Put, held: int = 0) -> None:
-        """`held` bytes are what `put` keeps on the input's device."""
-        source, everything = self.source, whole(self.source.shape)
-        if scheduler is None and is_dask(source.arrays[0]):
-            scheduler = cluster.default_client()
-        with device_of(source.arrays[0]), self._client(scheduler) as client:
-            if client is None and (done := self._try_whole()) is not None:
-                self.on_fit(done[1])
-                put(everything, done[0])
-                return
-            budget = self._budget(client, held)
-            if client is not None and self._is_one_task(budget):
-                with cluster.ClusterRunner(client, self.device, self.progress, 1) as runner:
-                    cuts = [Cut(everything, everything)]
-                    ((_, done),) = runner.map(
-                        _DENOISING, source, _whole_with_findings, cuts, self.whole
-                    )
-                self.on_fit(done[1])
-                put(everything, done[0])
-                return
-            plan = Plan.of(source, self.method, budget)
-            with self._runner(client, plan, held) as runner:
-                job = plan.fit(runner)
-                self.on_fit(job.findings)
-                source = replace(source, reading=job.reading)
-                for cut, values in runner.map(_DENOISING, source, denoise_tile, plan.cuts, job):
-                    put(cut.core, values)
-                    del values
-
-    def lazily(self) -> Any:
-        """A Dask array in the input's axis order and chunks."""
-        source, budget = self.source, self._budget(cluster.default_client(), 0, remote=True)
-        if self._is_one_task(budget):
-            result = lazy.lazy_whole(source, _whole_alone, self.whole, self.device)
-        else:
-            result = lazy.lazy_tiles(Plan.of(source, self.method, budget), self.device)
-        return target.in_given_order(result, source.band_axis).rechunk(
-            source.arrays[0].chunks, method="tasks"
-        )
-
-    def _try_whole(self) -> tuple[Array, Findings] | None:
-        source, budget = self.source, self._budget(None, 0)
-        if not self.may_be_whole or not budget.holds_whole(source, self.method.footprint(source)):
-            return None
-        left = budget.total - source.pixels * source.bytes_per_pixel * source.is_lazy
-        self.progress("Reading", 0, 1)
-        # The method knows what it needs only once it has seen the data.
-        with memory.at_most(left), contextlib.suppress(MemoryError):
-            return self.whole(source.read_whole(), self.progress, self.device)
-        return None
-
-    def _is_one_task(self, budget: Budget) -> bool:
-        return (
-            budget.tile_pixels(self.source, self.method.footprint(self.source))
-            >= self.source.pixels
-        )
-
-    def _budget(self, client: Any, held: int, remote: bool = False) -> Budget:
-        home = self.source.xp
-        if client is not None or remote:
-            spare = None if client is None else cluster.worker_limit(client)
-            return Budget.of(self.limit, np, np, held, spare)
-        with working_on(self.source.arrays[0], self.device) as xp:
-            return Budget.of(self.limit, xp, home, held)
-
-    def _client(self, scheduler: Any) -> contextlib.AbstractContextManager[Any]:
-        return (
-            contextlib.nullcontext()
-            if scheduler is None
-            else cluster.connected(scheduler, self.device)
-        )
-
-    def _runner(self, client: Any, plan: Plan, held: int) -> Runner:
-        if client is None:
-            return Runner(self.device, self.progress)
-        # Each tile under way may come to wait in this process.
-        source, here = self.source, Budget.of(self.limit, np, np, held).total
-        tile = max(math.prod(sides(cut.outer)) for cut in plan.cuts)
-        lanes = here // (tile * source.shape[2] * source.result_dtype.itemsize * 3)
-        return cluster.ClusterRunner(client, self.device, self.progress, lanes)

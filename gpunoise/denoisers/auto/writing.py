@@ -108,7 +108,7 @@ class Writer:
         return signal, residual
 
     def _pulls_of_bounds(self) -> list[tuple[Array, Array, float]]:
-        """For each side with a bound: the signal at which its pull ends, and its rate from there."""
+        """For each side with a bound: where its pull ends, its rate, and its sign."""
         noise, pulls = self.estimate.noise, []
         deviation, bounds = np.sqrt(noise.variance), noise.bounds
         for inward, limit, clipped in zip(INWARD, bounds.limits, bounds.clipped_at, strict=True):
@@ -116,7 +116,7 @@ class Writer:
                 height, reach = np.where(np.isfinite(clipped), *_PULLS[:, :, None])
                 end = np.where(bounded, limit + inward * reach * deviation, 0)
                 rate = bounded * np.cbrt(height) / (reach * deviation)
-                pulls.append((*map(self.scene.send, (end, rate)), float(inward[0])))
+                pulls.append((self.scene.send(end), self.scene.send(rate), float(inward[0])))
         return pulls
 
     def _surprise(self, signal: Array, residual: Array, deviation: Array) -> Array:
