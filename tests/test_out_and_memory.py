@@ -12,7 +12,7 @@ import pytest
 import gpunoise as gn
 from gpunoise.backend import memory
 from gpunoise.io.lazy import LazyArray
-from gpunoise.scenes import budget, measuring
+from gpunoise.scenes import budget, call, measuring
 from tests.scenes import landscape, noisy_landscape, psnr
 from tests.streaming import force_tiles, in_tiles
 
@@ -230,6 +230,12 @@ def test_a_cube_too_large_for_its_gpu_is_tiled_unasked(emulated, monkeypatch, rn
     )
     assert stages[-1] == ("Denoising", 3, 3)
     assert psnr(clean, result) > psnr(clean, gn.denoise(noisy, effort="low")) - 0.1
+
+
+def test_a_large_file_is_streamed_however_much_is_free(monkeypatch, flight_line):
+    monkeypatch.setattr(budget, "TILE_BYTES", 1)
+    monkeypatch.setattr(call, "WHOLE_FILE_BYTES", 10**6)
+    assert in_tiles(flight_line)[1].tiles == 6
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

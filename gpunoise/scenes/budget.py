@@ -18,7 +18,7 @@ TILE_BYTES = 1_300_000_000
 """For all tiles under way. More memory does not make them larger, and so cannot change a result."""
 EXCERPT_ELEMENTS = 40_000_000
 LEAST_EXCERPT_ELEMENTS = 1 << 21
-_LIBRARY_BYTES = 400_000_000
+_LIBRARY_BYTES = 450_000_000
 """What the interpreter, the compiled kernels and the file libraries hold."""
 _SMALL_LIMIT = 200_000_000
 """Arrays get this much of a limit before the libraries get any."""

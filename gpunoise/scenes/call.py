@@ -19,10 +19,12 @@ from gpunoise.scenes import cluster, lazy, target
 from gpunoise.scenes.budget import Budget
 from gpunoise.scenes.method import Method
 from gpunoise.scenes.runner import Runner
-from gpunoise.scenes.source import Reading, Source, Tile, is_dask
+from gpunoise.scenes.source import Reading, Source, Tile, is_dask, is_stored
 from gpunoise.scenes.streaming import Plan, denoise_tile, honour_metadata
 from gpunoise.scenes.tiling import Cut, sides, whole
 
+WHOLE_FILE_BYTES = 4_000_000_000
+"""A file that needs more streams as fast on a CPU, so free memory need not matter."""
 _DENOISING = "Denoising"
 
 
@@ -118,6 +120,8 @@ class Call:
 
     def _whole_here(self) -> tuple[Array, Findings] | None:
         source, budget = self.source, self._budget(None, 0)
+        if is_stored(source.arrays[0]) and self.device == "cpu":
+            budget = replace(budget, total=min(budget.total, WHOLE_FILE_BYTES))
         if not self.may_be_whole or not budget.holds_whole(source, self.method.footprint(source)):
             return None
         left = budget.total - source.pixels * source.bytes_per_pixel * source.is_lazy
