@@ -110,11 +110,15 @@ class Writer:
     def _pulls_of_bounds(self) -> list[tuple[Array, Array, float]]:
         """For each side with a bound: where its pull ends, its rate, and its sign."""
         noise, pulls = self.estimate.noise, []
-        deviation, bounds = np.sqrt(noise.variance), noise.bounds
+        bounds = noise.bounds
         for inward, limit, clipped in zip(INWARD, bounds.limits, bounds.clipped_at, strict=True):
             if (bounded := np.isfinite(limit)).any():
+                limit = np.where(bounded, limit, 0)
+                deviation = np.sqrt(
+                    np.maximum(noise.variance_at(limit) - noise.margin, 1e-6 * noise.variance)
+                )
                 height, reach = np.where(np.isfinite(clipped), *_PULLS[:, :, None])
-                end = np.where(bounded, limit + inward * reach * deviation, 0)
+                end = limit + inward * reach * deviation
                 rate = bounded * np.cbrt(height) / (reach * deviation)
                 pulls.append((self.scene.send(end), self.scene.send(rate), float(inward[0])))
         return pulls
