@@ -8,32 +8,23 @@ scalars. Comparisons give a `Mask`, which supports & and |.
 Arrays are C-contiguous and addressed by flat index, with no bounds check.
 """
 
-import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from gpunoise.backend import compiling
+
 LANE_BYTES = 64
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Decorator for a CPU kernel that Python calls."""
-    # Kernels allocate nothing, so they go without the runtime and its atomic reference counts.
-    compiled = numba.njit(function, nogil=True, error_model="numpy", _nrt=False)
-    with contextlib.suppress(RuntimeError):  # no folder is writable, so each process compiles
-        compiled.enable_caching()
-    return compiled
-
-
-inlined = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
-"""Decorator for a kernel's helper."""
+# A kernel finds all that it needs in this module.
+kernel, inlined = compiling.kernel, compiling.inlined
 
 _INT32 = ir.IntType(32)
 

@@ -1,6 +1,8 @@
 """What the commands show while they work."""
 
 import contextlib
+import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
@@ -16,12 +18,13 @@ from rich.progress import (
 )
 from rich.text import Text
 
-from gpunoise.backend import cuda
+from gpunoise.backend import compiling, cuda
 from gpunoise.backend.threads import thread_count
 
 
 def choose_device(device: str, stream: TextIO | None = None, scheduler: str | None = None) -> str:
-    """Settle "auto", and say which device will work."""
+    """Settle "auto", and say which device will work, and when its kernels are being compiled."""
+    compiling.notice = _say_compiling
     if device not in ("auto", "cpu", "cuda"):
         raise ValueError(f"Unknown device {device!r}. Choose auto, cpu or cuda.")
     if scheduler not in (None, "local"):  # what this machine has says nothing of the workers
@@ -33,6 +36,11 @@ def choose_device(device: str, stream: TextIO | None = None, scheduler: str | No
         return "cuda"
     print(f"Device: CPU, {thread_count()} threads", file=stream)
     return "cpu"
+
+
+@functools.cache
+def _say_compiling() -> None:
+    print("Compiling for this machine. That takes a few seconds, once.", file=sys.stderr)
 
 
 def describe_shape(shape: tuple[int, ...]) -> str:

@@ -5,7 +5,6 @@ Pictures are finite (rows, cols, bands) arrays.
 
 import numpy as np
 from scipy.ndimage import median_filter
-from scipy.optimize import nnls
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.backend.memory import chunk_elements
@@ -134,6 +133,8 @@ def variance_curves(picture: Array, usable: Array, spread: HostArray) -> HostArr
                 break
             measured = guess.mean(axis=(1, 2)) * levels**2
             trust = 1 / (measured + 0.1 * measured.mean())
+            from scipy.optimize import nnls  # slow to load, and seldom needed
+
             a, b, c = fitted = nnls(powers.mean(axis=(1, 2)) * trust[:, None], measured * trust)[0]
             guess = powers @ fitted + 0.003 * measured.mean()
             curves[:, band] = a - darkest * (b - darkest * c), b - 2 * darkest * c, c
