@@ -110,12 +110,14 @@ def seams_at_size(context):
 
 
 def seams_of_other_methods(context):
-    """The same in small tiles, under `non-iid`, on each scene's every fourth band."""
+    """The same in small tiles, under `non-iid`, on every fourth band and 50 more lines."""
     scenes = [scene for _, scene in context.cubes(*SCENES)] or [base_scene(context)[1]]
     for method in ("bgmm-tucker", "bm3d", "epll-gmm"):
         found = []
         for scene in scenes:
-            clean, noisy = gn.simulate.noise_case(scene[:, :, ::4], "non-iid", seed=0)
+            clean, noisy = gn.simulate.noise_case(
+                np.pad(scene[:, :, ::4], ((0, 50), (0, 50), (0, 0)), "symmetric"), "non-iid", seed=0
+            )
             with small_tiles():
                 found.append(compare(clean, gn.denoise(noisy, method), *streamed(noisy, method)))
         yield {"Method": method} | summary(found)

@@ -32,6 +32,8 @@ class Sampling(NamedTuple):
     """Lines are true neighbours only within a run of this many."""
     extremes: HostArray
     """(2, bands): of the whole scene."""
+    grid: tuple[HostArray, HostArray] | None = None
+    """Its rows and columns that `auto` would learn from in the whole scene, if it has them."""
 
 
 @dataclass(frozen=True)

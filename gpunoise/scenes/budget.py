@@ -16,7 +16,7 @@ from gpunoise.scenes.tiling import Overlap
 
 TILE_BYTES = 1_300_000_000
 """For all tiles under way. More memory does not make them larger, and so cannot change a result."""
-EXCERPT_ELEMENTS = 1 << 24
+EXCERPT_ELEMENTS = 40_000_000
 LEAST_EXCERPT_ELEMENTS = 1 << 21
 _LIBRARY_BYTES = 400_000_000
 """What the interpreter, the compiled kernels and the file libraries hold."""
@@ -24,7 +24,7 @@ _SMALL_LIMIT = 200_000_000
 """Arrays get this much of a limit before the libraries get any."""
 _SHARE_OF_FREE = 0.85
 _SHARE_FOR_EXCERPT = 0.6
-_FLOATS_PER_EXCERPT_ELEMENT = 4
+_FLOATS_PER_EXCERPT_ELEMENT = 3
 _FLOATS_PER_SAMPLE_ELEMENT = 8
 
 

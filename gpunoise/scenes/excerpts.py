@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray
+from gpunoise.denoisers.auto.sample import sample_grid, sample_pixels
 from gpunoise.inputs import Cube, Sampling
 from gpunoise.noise.levels import FEW_BANDS
 from gpunoise.scenes.source import Source, Tile
@@ -17,6 +18,9 @@ from gpunoise.scenes.tiling import Window
 
 BLOCK_ELEMENTS = 6 << 20
 _PICTURE_PIXELS = 1 << 20
+_PLANE_ELEMENTS = 1 << 24
+_LEAST_DENSITY = 0.25
+_NEIGHBOURS = 3
 _MOST_CELLS = 1 << 20
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -34,7 +38,7 @@ class Wanted(NamedTuple):
     @classmethod
     def spectra(cls, bands: int) -> "Wanted":
         """As many different places as possible, each with its nearest neighbours."""
-        return cls(3, 9 * max(min((1 << 21) // bands, 1 << 15), 24 * bands))
+        return cls(_NEIGHBOURS, _NEIGHBOURS**2 * sample_pixels(bands), 2)
 
     @classmethod
     def blocks(cls, bands: int, run: int | None = None, floats: int = 4) -> "Wanted":
@@ -45,7 +49,9 @@ class Wanted(NamedTuple):
     @classmethod
     def for_levels(cls, bands: int) -> "list[Wanted]":
         """For the estimators: the last gives pictures, and the first spectra."""
-        return [cls.spectra(bands)] * (bands >= FEW_BANDS) + [cls(64, 4 * _PICTURE_PIXELS)]
+        return [cls.spectra(bands)] * (bands >= FEW_BANDS) + [
+            cls(64, min(4 * _PICTURE_PIXELS, _PLANE_ELEMENTS // bands))
+        ]
 
 
 @dataclass
@@ -78,8 +84,22 @@ class Occupancy:
     def share(self) -> float:
         return float(self.occupied.mean())
 
-    def lines(self, wanted: Wanted, most_elements: int) -> Lines:
-        """The rows and columns of an excerpt, which lies where the data does."""
+    def excerpt(self, wanted: Wanted, most_elements: int) -> "Excerpt":
+        """One that lies where the data does."""
+        rows, cols, bands = self.shape
+        if wanted.run == _NEIGHBOURS and self.occupied.all():
+            # Under heavy faults, another sample can move the result by tenths of a decibel.
+            grid = sample_grid(np.arange(rows), np.arange(cols), rows * cols, bands)
+            down, across = map(_with_neighbours, grid, self.shape)
+            if len(down) * len(across) * bands <= most_elements:
+                return Excerpt(
+                    (down, across),
+                    wanted.run,
+                    (down.searchsorted(grid[0]), across.searchsorted(grid[1])),
+                )
+        return Excerpt(self._lines(wanted, most_elements), wanted.run)
+
+    def _lines(self, wanted: Wanted, most_elements: int) -> Lines:
         (rows, cols, bands), run, occupied = self.shape, wanted.run, self.occupied
         pixels = max(most_elements // bands, run**2)
         if rows * cols <= min(wanted.pixels, pixels):
@@ -89,7 +109,9 @@ class Occupancy:
             self._runs(occupied.any(axis=0), 1, run),
         )
         density = occupied.sum() / occupied.any(axis=1).sum() / occupied.any(axis=0).sum()
-        crossings = min(wanted.pixels / density, pixels) / (min(run, rows) * min(run, cols))
+        crossings = min(wanted.pixels / max(density, _LEAST_DENSITY), pixels) / (
+            min(run, rows) * min(run, cols)
+        )
         count = int(np.clip(max(math.sqrt(crossings), crossings / len(across)), 1, len(down)))
         chosen = self._spread(down, count, 0, run)
         across = self._runs(occupied[np.unique(chosen // self.cell)].any(axis=0), 1, run)
@@ -108,6 +130,14 @@ class Occupancy:
         return lines[lines < self.shape[axis]]
 
 
+def _with_neighbours(lines: HostArray, length: int) -> HostArray:
+    """A run around each of `lines`, or all lines if the runs would overlap."""
+    # The last runs move back, so as to end with the scene.
+    starts = np.minimum(lines, length - _NEIGHBOURS * np.arange(len(lines), 0, -1))
+    apart = starts[0] >= 0 and (np.diff(starts) >= _NEIGHBOURS).all()
+    return (starts[:, None] + np.arange(_NEIGHBOURS)).ravel() if apart else np.arange(length)
+
+
 def cut_out(tile: Tile, lines: Lines) -> Tile | None:
     """The part of an excerpt that lies in `tile`, on the host, with at most one mask."""
     rows, cols = (
@@ -124,10 +154,14 @@ def cut_out(tile: Tile, lines: Lines) -> Tile | None:
 class Excerpt:
     """Gathers what `cut_out` gives."""
 
-    def __init__(self, lines: Lines, run: int) -> None:
-        self.lines, self._run = lines, run
+    def __init__(self, lines: Lines, run: int, grid: Lines | None = None) -> None:
+        self.lines, self._run, self._grid = lines, run, grid
         self._arrays: list[HostArray] = []
         """The values, and their mask once a piece has had one."""
+
+    def forget_grid(self) -> None:
+        """For a scene with empty parts, in which it would cross too few pixels."""
+        self._grid = None
 
     def meets(self, window: Window) -> bool:
         return all(
@@ -151,6 +185,8 @@ class Excerpt:
 
     def tile(self, source: Source, extremes: HostArray) -> Tile:
         values, *masks = self._arrays
-        sampling = None if values.shape == source.shape else Sampling(self._run, extremes)
+        sampling = (
+            None if values.shape == source.shape else Sampling(self._run, extremes, self._grid)
+        )
         cube = Cube(values, tuple(masks), source.reading.nodata, None, 2, None, sampling)
         return Tile(cube, self.lines)

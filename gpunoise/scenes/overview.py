@@ -51,8 +51,7 @@ def look_over(
 
     def placed(occupancy: Occupancy) -> list[Excerpt]:
         return [
-            Excerpt(occupancy.lines(each, budget.excerpt_elements(source, each.floats)), each.run)
-            for each in wanted
+            occupancy.excerpt(each, budget.excerpt_elements(source, each.floats)) for each in wanted
         ]
 
     # Until it is known where the data lies, it is taken to be everywhere.
@@ -80,6 +79,8 @@ def look_over(
     with np.errstate(invalid="ignore"):
         means = (totals.sums / counts.sum(axis=0, dtype=np.float64)).clip(*extremes)
     complete = bool((counts[:, extremes[1] > extremes[0]] >= shape[0]).all())
+    if totals.occupied < 0.9 * source.pixels:
+        excerpts[0].forget_grid()
     tiles = [excerpt.tile(source, extremes) for excerpt in excerpts]
     return Overview(
         source,
