@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gpunoise.scenes.denoising import denoise
     from gpunoise.scenes.measuring import blind_psnr, estimate_sigma, fit_noise, noise_report
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ConvergenceWarning",
     "DeviceError",

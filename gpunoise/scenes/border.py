@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, sparse
-from scipy.sparse.csgraph import connected_components
+from scipy import ndimage
 
 from gpunoise.backend.arrays import HostArray
 from gpunoise.scenes.tiling import Window, relative, sides
@@ -52,8 +51,10 @@ class Border:
             places = seeds - (down.start, across.start)
             seeded.append(labels[*places[((places >= 0) & (places < labels.shape)).all(axis=1)].T])
         pairs = np.hstack(links)
-        graph = sparse.coo_array((np.ones(pairs.shape[1]), pairs), shape=(firsts[-1] + 1,) * 2)
-        regions = connected_components(graph, directed=False)[1]
+        from scipy.sparse import coo_array, csgraph  # slow to load, and seldom needed
+
+        graph = coo_array((np.ones(pairs.shape[1]), pairs), shape=(firsts[-1] + 1,) * 2)
+        regions = csgraph.connected_components(graph, directed=False)[1]
         is_fill = np.isin(regions, regions[np.concatenate(seeded)])
 
         masks, pixels = [], 0

@@ -64,6 +64,8 @@ def _both_stages(stack: Stack, noisy: Array, absent: Array | None, report: Repor
     """`noisy` is (layers, stacked rows, cols), and groups are found in its first layer."""
     handicap = None if absent is None else absent * np.float32(_HANDICAP)
     pilot = _run(HARD_THRESHOLD, stack, noisy, None, handicap, in_shares(report, 0, 2))
+    if absent is not None:  # the pilot knows a gap better than its neighbours did
+        noisy = namespace(noisy).where(absent, pilot, noisy)
     return _run(WIENER, stack, noisy, pilot, handicap, in_shares(report, 1, 2))
 
 

@@ -35,7 +35,11 @@ def denoise(stack: Stack, report: Report, prior: PatchPrior) -> Array:
             report(before + share * done)
 
         alike = xp.asarray(np.flatnonzero(levels == level))
-        some = Stack(stack.pictures[alike], None, stack.wanted)
+        some = Stack(
+            stack.pictures[alike],
+            None if stack.present is None else stack.present[alike],
+            stack.wanted,
+        )
         denoised[alike] = _split(some, prior, int(level), report_part)
     return denoised
 
@@ -58,6 +62,10 @@ def _split(stack: Stack, prior: PatchPrior, level: int, report: Report) -> Array
         patches, progress = stack.references(_STEP, shift), in_shares(report, index, len(BETAS))
         (mean,) = aggregate(xp, shape, patches, _TAPER, add, progress, 1, LEAST_RUN)
         estimate = (noisy + math.sqrt(beta) * mean[:, :, 0]) / (1 + beta)
+        if stack.present is not None:  # a gap has no data to return to
+            xp.copyto(
+                estimate, mean[:, :, 0] / math.sqrt(beta), where=~stack.present.reshape(noisy.shape)
+            )
     return estimate.reshape(stack.pictures.shape)
 
 
