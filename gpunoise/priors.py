@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpunoise.backend.arrays import to_host
-from gpunoise.denoisers import Progress
+from gpunoise.denoisers import Progress, silently
 from gpunoise.denoisers.classical.epll.prior import KINDS, PatchPrior
 from gpunoise.denoisers.classical.epll.training import fit_prior
 from gpunoise.inputs import Cube
@@ -52,7 +52,7 @@ def fit_patch_prior(
     pictures = (
         to_host(cube.read(np.s_[:, :, band])) for cube in cubes for band in range(cube.shape[2])
     )
-    return fit_prior(pictures, kind, components, seed, progress or (lambda *step: None))
+    return fit_prior(pictures, kind, components, seed, progress or silently)
 
 
 def _read(image: Any, channel_axis: int | None, nodata: float | None) -> Cube:

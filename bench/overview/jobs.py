@@ -89,6 +89,8 @@ def wavelets(given):
         ("wavedec2", "waverec2", {"axes": axes}, 10),
         ("wavedecn", "waverecn", {}, 4 * data.ndim),
     ]:
+        if forward == "wavedecn" and given.bands == 3:  # too few for even one level
+            options = {"axes": axes}
         coefficients = getattr(pywt, forward)(data, "db2", **options)
         undone = coefficients if forward == "dwt" else (coefficients,)
         for name, arguments in ((forward, (data,)), (inverse, undone)):

@@ -29,7 +29,7 @@ def on_cpu(call):
     call()
     seconds, grown = time.perf_counter() - started, _resident("VmHWM") - before
     if seconds < _SLOW:
-        seconds = Context(np, None).seconds(call, 0.1, warm_up=False, rest=0.02)
+        seconds = Context(np, None).seconds(call, max(0.1, min(3 * seconds, 0.8)), False, 0.02)
     return seconds, grown
 
 

@@ -104,3 +104,10 @@ def working_on(array: Array, device: str | None) -> Iterator[Namespace]:
 def device_key(array: Array) -> int | None:
     """The number of the GPU that holds `array`, or None on the host."""
     return int(array.device.id) if on_gpu(array) else None
+
+
+def read_only(array: HostArray) -> HostArray:
+    """A flat view that cannot be written to, so that one compiled kernel serves every input."""
+    flat = array.reshape(-1)
+    flat.setflags(write=False)
+    return flat

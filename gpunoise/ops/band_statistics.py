@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpunoise.backend import cuda, simd
-from gpunoise.backend.arrays import Array, HostArray, namespace, on_gpu, to_host
+from gpunoise.backend.arrays import Array, HostArray, namespace, on_gpu, read_only, to_host
 from gpunoise.backend.simd import load, load_doubles, store, where
 
 KERNEL_FILE = "scores.cu"
@@ -55,13 +55,6 @@ def partial_statistics(values: Array, others: Array | None = None) -> Array:
     partial[3:] = [[np.inf], [-np.inf]]
     _accumulate(read_only(values), read_only(others), partial, period)
     return _combined(partial[:, :period].reshape(5, -1, bands))
-
-
-def read_only(array: HostArray) -> HostArray:
-    """A flat view that cannot be written to, so that one compiled kernel serves every input."""
-    flat = array.reshape(-1)
-    flat.setflags(write=False)
-    return flat
 
 
 def _combined(partial: Array) -> Array:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpunoise.backend import cuda, simd
-from gpunoise.backend.arrays import Array, HostArray, namespace, on_gpu
+from gpunoise.backend.arrays import Array, HostArray, namespace, on_gpu, read_only
 from gpunoise.backend.simd import load, load_doubles, splat, store, store_first, where
-from gpunoise.ops.band_statistics import KERNEL_FILE, THREADS, read_only
+from gpunoise.ops.band_statistics import KERNEL_FILE, THREADS
 
 _LANES = 8
 _SEGMENT = 1024

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpunoise.backend import cuda, simd
-from gpunoise.backend.arrays import Array, namespace, on_gpu
+from gpunoise.backend.arrays import Array, namespace, on_gpu, read_only
 from gpunoise.backend.simd import load, load_first, splat, store, store_first
 from gpunoise.backend.threads import map_ranges
 from gpunoise.ops.wavelet_axis import Axis
@@ -76,10 +76,10 @@ def _run(direction: str, body: Any, data: Array, subbands: Sequence[Array], leve
     (_, rows, _, _), (_, columns, taps, _) = sizes
     segment = min(columns, max(_SEGMENT // inner, 2 * taps))
     pieces = level.outer * rows * -(-columns // segment)
-    # Read-only, so that one compiled kernel serves every kind of input.
-    arrays = [array.reshape(-1) for array in (data, *bands)]
-    for array in arrays[:1] if direction == "analyse" else arrays[1:]:
-        array.setflags(write=False)
+    if direction == "analyse":
+        arrays = [read_only(data), *(band.reshape(-1) for band in bands)]
+    else:
+        arrays = [data.reshape(-1), *map(read_only, bands)]
     tables = down.weights, down.indices, across.weights, across.indices
 
     def run(start: int, stop: int) -> None:
