@@ -194,3 +194,11 @@ def test_a_disk_that_fills_up_gives_one_line(noisy, ending):
     assert errors[0].endswith("Check the disk's free space.")
     assert contents(".") == before
     assert names(".") == ["in.hdr", "in.img"]
+
+
+def test_text_that_the_terminal_cannot_show_does_not_stop_a_command(tmp_path):
+    save_envi(tmp_path / "Zürich.img", np.ones((3, 3, 2), "i2"), map_info="{Zürich, 1, 1}")
+    command = [sys.executable, "-m", "gpunoise", "info", tmp_path / "Zürich.hdr"]
+    assert b"Z?rich" in subprocess.check_output(
+        command, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )

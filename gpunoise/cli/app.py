@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 import warnings
 
@@ -30,6 +31,8 @@ def main() -> None:
     """Run a command. A user's mistake ends in one line and status 1, and Ctrl-C in status 130."""
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {failures.in_words(message)}\n"
     atexit.register(gc.freeze)  # a last search for garbage among numba's objects takes 0.2 s
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a header may hold what the terminal cannot show
+        sys.stdout.reconfigure(errors="replace")
     try:
         with failures.stopping_cleanly():
             app(prog_name="gpunoise")
