@@ -25,7 +25,7 @@ step() {
     echo "$name $?" >>"$results/steps.txt"
 }
 
-cuda_tests=("$python" -m pytest -q -m cuda -p no:cacheprovider --tb=short)
+cuda_tests=("$python" -m pytest -q -m cuda -p no:cacheprovider --tb=short --continue-on-collection-errors)
 kernel_tests=(tests/test_{estimator_ops,group_ops,inlier_weights,responsibilities}.py
     tests/test_{classical_ops,metrics,row_posteriors,wavelets}.py -k "not every_")
 # The checks run side by side. CuPy's pool would hide an overrun inside one of its allocations.

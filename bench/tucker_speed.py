@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -105,16 +104,4 @@ def paper_size(context):
         yield row | measure_in_a_process(noisy, "bgmm-tucker")
 
 
-def demo(context):
-    """`gpunoise demo` from start to exit, once compiled."""
-    if context.on_gpu:
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "gpunoise", "demo", "--device", "cpu", "--overwrite"]
-        for _ in range(2):
-            started = time.perf_counter()
-            subprocess.check_output([*command, "--output", Path(folder) / "demo.png"])
-        yield {"Seconds": time.perf_counter() - started}
-
-
-TABLES = (against_transcription, paper_size, demo)
+TABLES = (against_transcription, paper_size)
