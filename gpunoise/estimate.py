@@ -101,13 +101,12 @@ def noise_report(
 def means_and_extremes(cube: Cube) -> tuple[HostArray, HostArray]:
     """(bands,) and (2, bands), without stray fill such as −3.4e38."""
     found = band_statistics(cube)
-    extremes = np.stack([found.lows, found.highs])
-    if has_absurd(extremes).any():
+    if has_absurd(found.extremes).any():
         sane = cube.xp.abs(cube.values.astype(cube.dtype, copy=False)) < ABSURD
         stray = ~sane & sane.any(axis=(0, 1))
         found = band_statistics(replace(cube, masks=(*cube.masks, stray)))
     with np.errstate(invalid="ignore"):
-        return found.sums / found.counts, np.stack([found.lows, found.highs])
+        return found.sums / found.counts, found.extremes
 
 
 def has_absurd(extremes: HostArray) -> Any:

@@ -42,13 +42,12 @@ def compare(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Add noise to a clean cube, and score and time each method on it."""
-    from gpunoise import api
     from gpunoise.cli import comparison, figures, terminal
     from gpunoise.cli.selection import Selection
-    from gpunoise.options import check_options
+    from gpunoise.options import NAMES, check_options
     from gpunoise.outputs import check_output, replacing
 
-    names = [name.strip() for each in methods or api.METHODS for name in each.split(",")]
+    names = [name.strip() for each in methods or NAMES for name in each.split(",")]
     for name in names:
         check_options(name, ())
     scene = Selection(variable, channel_axis, nodata, window, bands, wavelengths).read(source)

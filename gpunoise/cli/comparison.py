@@ -14,9 +14,10 @@ import gpunoise
 from gpunoise.backend.arrays import HostArray
 from gpunoise.backend.memory import require_memory
 from gpunoise.denoisers import Progress
-from gpunoise.inputs import as_cube, result_dtype
+from gpunoise.inputs import result_dtype
 from gpunoise.io import Scene
 from gpunoise.noise.fill import without_fill
+from gpunoise.scenes.source import Source
 
 NOISY = "noisy"
 HEADER = f"{'Method':<13}{'MPSNR, dB':>10}{'MSSIM':>9}{'SAM, deg':>10}{'Time, s':>10}"
@@ -55,9 +56,7 @@ def measurements(scene: Scene) -> HostArray:
     """The scene in memory, with NaN for all that is missing, kept or undeclared fill."""
     needed = _CUBES_HELD * math.prod(scene.shape) * result_dtype(scene.dtype).itemsize
     require_memory(np, needed, "Compare on a part of the scene, with --window or --bands.")
-    values = np.asarray(scene.data)
-    missing = scene.missing_in(np.s_[:, :], values) | scene.kept_bands
-    return without_fill(as_cube(values, 2, missing)).read()
+    return without_fill(Source.of(scene).read_whole()).read()
 
 
 def score(

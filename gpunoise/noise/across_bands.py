@@ -6,7 +6,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.noise.factors import LAGS, Factors, settle_factors
-from gpunoise.noise.levels import FEW_BANDS, NOISE_FLOOR, first_levels
+from gpunoise.noise.levels import FEW_BANDS, NOISE_FLOOR, FirstLevels, first_levels
 from gpunoise.noise.survey import Survey
 from gpunoise.ops.band_statistics import BandStatistics, partial_statistics
 
@@ -32,11 +32,7 @@ def levels_across_bands(found: Survey) -> tuple[HostArray, HostArray]:
     # A band that others predict exactly was copied or interpolated, noise and all. If most are,
     # the cube is simply free of noise.
     exact = first.units.scale <= 3 * NOISE_FLOOR * first.spread
-
-    def standardise(values: Array) -> Array:
-        return (values - xp.asarray(first.units.offset)) / xp.asarray(first.spread)
-
-    if exact[judged].mean() > 0.5 and not _has_twins(standardise(sample)):
+    if exact[judged].mean() > 0.5 and not _has_twins(sample, first):
         return np.where(judged, 0.0, np.nan), levels
     rough = np.where(judged, first.units.scale, np.nan)
     judged &= ~exact & np.isinf(first.ceiling)
@@ -79,9 +75,11 @@ def _informative_sample(found: Survey) -> Array:
     return sample
 
 
-def _has_twins(standard: Array) -> bool:
-    """Whether most bands equal the next one."""
-    gaps = namespace(standard).abs(standard[:, 1:] - standard[:, :-1])
+def _has_twins(sample: Array, first: FirstLevels) -> bool:
+    """Whether most bands equal the next one, but for their units."""
+    xp = namespace(sample)
+    standard = (sample - xp.asarray(first.units.offset)) / xp.asarray(first.spread)
+    gaps = xp.abs(standard[:, 1:] - standard[:, :-1])
     return bool(to_host((gaps > 1e-5).any(axis=0)).mean() <= 0.6)
 
 

@@ -10,6 +10,7 @@ from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.inputs import Cube
+from gpunoise.noise.survey import occupied_pixels
 
 SIDE = 5
 """A thinner region is a dead line."""
@@ -71,14 +72,7 @@ def fill_pixels(cube: Cube) -> int:
     """How many pixels are undeclared fill. Those that are also declared missing do not count."""
     if cube.fill is None:
         return 0
-    xp, (rows, cols, bands), declared = cube.xp, cube.shape, replace(cube, fill=None)
-    step, fill = max(1, chunk_elements(xp) // (cols * bands)), cube.fill
-
-    def count(top: int) -> Array:
-        strip = slice(top, top + step)
-        return (fill[strip] & ~xp.isnan(declared.read(strip)).all(axis=2)).sum()
-
-    return int(sum(map_chunks(xp, count, range(0, rows, step))))
+    return int((to_host(cube.fill) & occupied_pixels(replace(cube, fill=None))).sum())
 
 
 def put_fill_back(cube: Cube, output: Array) -> None:

@@ -102,7 +102,7 @@ class BandSurvey:
         """The survey of some of the scene's pixels, without a sample."""
         xp = cube.xp
         subset = None if len(self.active) == cube.shape[2] else xp.asarray(self.active)
-        occupied = _occupied(cube, subset)
+        occupied = occupied_pixels(cube, subset)
         fences = None if self.fences is None else xp.asarray(self.fences)
         nowhere = xp.zeros(0, np.int64), xp.zeros(0, np.int64)
         shared = self.active, self.extremes, self.constants
@@ -113,9 +113,9 @@ def survey(cube: Cube, sample_elements: int = SAMPLE_ELEMENTS) -> Survey:
     """Read the whole cube once, in strips."""
     xp, bands = cube.xp, cube.shape[2]
     statistics = band_statistics(cube)
-    extremes = np.stack([statistics.lows, statistics.highs])
+    extremes = statistics.extremes
     is_whole = statistics.counts == cube.shape[0] * cube.shape[1]
-    occupied = np.ones(cube.shape[:2], bool) if is_whole.any() else _occupied(cube, None)
+    occupied = np.ones(cube.shape[:2], bool) if is_whole.any() else occupied_pixels(cube)
     if cube.sampling is not None:
         extremes = cube.sampling.extremes
     if np.isinf(extremes[0]).all():
@@ -130,7 +130,7 @@ def survey(cube: Cube, sample_elements: int = SAMPLE_ELEMENTS) -> Survey:
     subset = None if len(active) == bands else xp.asarray(active)
     if subset is not None and len(active) and not is_whole[active].any():
         # An idle band, such as a dead one set to zero, often runs on through a no-data border.
-        occupied = _occupied(cube, subset)
+        occupied = occupied_pixels(cube, subset)
     sample_at = _sample_grid(xp, occupied, len(active), sample_elements)
     unfenced = Survey(
         cube, active, extremes[:, active], constants, occupied, sample_at, None, subset
@@ -143,7 +143,7 @@ def band_statistics(cube: Cube) -> BandStatistics:
     return BandStatistics.of(_over_strips(cube, partial_statistics))
 
 
-def _occupied(cube: Cube, bands: Array | None) -> HostArray:
+def occupied_pixels(cube: Cube, bands: Array | None = None) -> HostArray:
     """For each pixel, whether it has a value among `bands`, by default all."""
     xp = cube.xp
 

@@ -26,6 +26,11 @@ class BandStatistics(NamedTuple):
     highs: HostArray
     """With `lows`, −inf and inf for a band without values."""
 
+    @property
+    def extremes(self) -> HostArray:
+        """(2, bands)"""
+        return np.stack([self.lows, self.highs])
+
     @classmethod
     def of(cls, parts: list[Array]) -> "BandStatistics":
         """From what `partial_statistics` gave for the parts of an array. It waits for a GPU."""

@@ -19,6 +19,7 @@ THREADS = 128
 WINDOW = 32
 """The side of the square of candidates. Near an edge it slides inward instead of shrinking."""
 _FARTHEST = 1e30
+_NOISE_IN_GUIDE = 0.1
 
 
 class Guide(NamedTuple):
@@ -44,6 +45,11 @@ class Groups(NamedTuple):
     """int32"""
     distances: Array
     """float32: squared, with the handicap. The reference's own is −1."""
+
+
+def picture_to_match(noisy: Array, pilot: Array | None) -> Array:
+    """A pilot is too smooth to tell fine textures apart, so it gets a little of the noise back."""
+    return noisy if pilot is None else _NOISE_IN_GUIDE * noisy + (1 - _NOISE_IN_GUIDE) * pilot
 
 
 def make_guide(

@@ -15,7 +15,7 @@ from gpunoise.denoisers import Progress
 from gpunoise.denoisers.inpainting import halved, neighbour_sums
 from gpunoise.noise.samples import marchenko_pastur_edge
 from gpunoise.ops.aggregation import Sums, aggregate, reference_grid
-from gpunoise.ops.block_matching import make_guide, match_blocks
+from gpunoise.ops.block_matching import make_guide, match_blocks, picture_to_match
 from gpunoise.ops.group_filter import MAX_MEMBERS, GroupFilter, PatchNoise
 
 BATCH = 14
@@ -25,8 +25,6 @@ _GUIDE_CHANNELS = 3
 # eigenvalue that noise alone gives.
 _SHRINKER_STRENGTH = 0.71
 _SHRINKER_STEPS: tuple[float, ...] = (1.08, -1.73, -1.54)
-_NOISE_IN_GUIDE = 0.1
-"""The pilot is too smooth to tell fine textures apart, so it is matched with a little added."""
 
 
 @dataclass(frozen=True)
@@ -125,11 +123,8 @@ class NonLocalFilter:
         xp, (rows, cols, channels) = namespace(noisy), noisy.shape
         parts, in_place = batches(channels), pilot is not None
         patch = max(1, min(chosen.patch, rows // 2, cols // 2))
-        matched = noisy[:, :, :_GUIDE_CHANNELS]
-        if pilot is not None:
-            matched = (
-                _NOISE_IN_GUIDE * matched + (1 - _NOISE_IN_GUIDE) * pilot[:, :, :_GUIDE_CHANNELS]
-            )
+        leading = np.s_[:, :, :_GUIDE_CHANNELS]
+        matched = picture_to_match(noisy[leading], None if pilot is None else pilot[leading])
         handicap = None
         if not self.present.all():
             handicap = xp.asarray(~self.present * np.float32(3 * matched.shape[2]))

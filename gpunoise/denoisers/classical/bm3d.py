@@ -10,7 +10,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.denoisers.classical.stack import LEAST_RUN, Report, Stack, in_shares
 from gpunoise.ops.aggregation import Sums, aggregate
 from gpunoise.ops.block_energies import SIDE, dct_matrix
-from gpunoise.ops.block_matching import make_guide, match_blocks
+from gpunoise.ops.block_matching import make_guide, match_blocks, picture_to_match
 from gpunoise.ops.collaborative_filter import MEMBERS, CollaborativeFilter
 
 OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
@@ -40,8 +40,6 @@ class Stage(NamedTuple):
 HARD_THRESHOLD = Stage(wavelet_matrix(), strength=2.8, shift=0)
 WIENER = Stage(dct_matrix(), strength=0.85, shift=1)
 _STEP = 3
-_NOISE_IN_GUIDE = 0.1
-"""The pilot is too smooth to tell fine textures apart, so it is matched with a little added."""
 
 
 def denoise_grey(stack: Stack, report: Report) -> Array:
@@ -79,7 +77,7 @@ def _run(
 ) -> Array:
     xp, (layers, rows, cols) = namespace(noisy), noisy.shape
     stacked = len(stack.pictures) // layers
-    matched = noisy[0] if pilot is None else pilot[0] + _NOISE_IN_GUIDE * (noisy[0] - pilot[0])
+    matched = picture_to_match(noisy[0], None if pilot is None else pilot[0])
     guide = make_guide(matched[:, :, None], SIDE, handicap, stacked)
     settings = stage.transform, _TAPER, stage.strength
     filters = [

@@ -55,9 +55,11 @@ def _split(stack: Stack, prior: PatchPrior, level: int, report: Report) -> Array
     estimate = noisy = stack.pictures.reshape(-1, stack.pictures.shape[2])
     shape = len(noisy), noisy.shape[1], 1
     taper = xp.asarray(np.outer(_TAPER, _TAPER).astype(np.float32))
-    for index, (beta, shift) in enumerate(zip(BETAS, _SHIFTS, strict=True)):
-        # The round's noise is σ / √β, which the kernels want as 1.
-        mixture = Mixture(*map(xp.asarray, _mixture(prior, level + round(math.log2(beta)))))
+    # A round's noise is σ / √β, which the kernels want as 1. All rounds have the same axes.
+    rounds = [_mixture(prior, level + round(math.log2(beta))) for beta in BETAS]
+    axes, columns = xp.asarray(rounds[0].axes), xp.asarray(rounds[0].columns)
+    for index, (beta, shift, own) in enumerate(zip(BETAS, _SHIFTS, rounds, strict=True)):
+        mixture = Mixture(axes, columns, *map(xp.asarray, (own.ranks, own.terms, own.lines)))
         add = functools.partial(_add_patches, estimate * math.sqrt(beta), mixture, taper)
         patches, progress = stack.references(_STEP, shift), in_shares(report, index, len(BETAS))
         (mean,) = aggregate(xp, shape, patches, _TAPER, add, progress, 1, LEAST_RUN)
