@@ -7,7 +7,8 @@ from scipy.ndimage import gaussian_filter1d
 
 import gpunoise as gn
 from bench import peers
-from bench.tucker_quality import SCENES, SEEDS
+from bench.harness import SCENES
+from bench.tucker_quality import SEEDS
 from gpunoise.backend.arrays import to_host
 
 CASES = ("gaussian", "non-iid", "mixed", "speckle", "clipped", "correlated", "nearest", "bilinear")

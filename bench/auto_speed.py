@@ -6,6 +6,7 @@ import numpy as np
 
 import gpunoise as gn
 from bench import peers
+from bench.harness import SCENES
 from bench.tucker_speed import PAPER_SHAPE, measure_in_a_process, tiled_scene
 
 CASES = ("gaussian", "non-iid", "mixed", "speckle", "clipped", "correlated")
@@ -51,7 +52,7 @@ def growth(context):
 
 def effort(context):
     """Each effort's mean MPSNR and total seconds on the four scenes, under `gaussian`."""
-    scenes = context.cubes("jasper_ridge", "reno", "samson", "cave")
+    scenes = context.cubes(*SCENES)
     draws = [gn.simulate.noise_case(context.xp.asarray(scene), seed=11) for _, scene in scenes]
     for level in ("low", "normal", "high") if draws else ():
         runs = [(clean, partial(gn.denoise, noisy, effort=level)) for clean, noisy in draws]

@@ -7,6 +7,7 @@ from skimage import data
 
 import gpunoise as gn
 from bench import peers
+from bench.harness import SCENES
 from gpunoise.api import BANDWISE
 from gpunoise.backend.arrays import to_host
 
@@ -39,7 +40,7 @@ def untuned(context):
     """The same on pictures that neither the priors nor the settings have seen."""
     pictures = [data.page(), data.moon()[:256, :256], data.retina()[500:800, 100:400, 1]]
     pictures += [data.immunohistochemistry()[:256, :256, 1]]
-    for _, cube in context.cubes("jasper_ridge", "reno", "samson", "cave"):
+    for _, cube in context.cubes(*SCENES):
         pictures.append(255 * gn.simulate.noise_case(cube[:, :, cube.shape[2] // 2]).clean)
     pictures = [picture.astype(float) for picture in pictures]
     yield from _rows(context, pictures, (5, 25, 100), BANDWISE, peers.bm3d_grey)

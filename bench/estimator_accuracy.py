@@ -7,6 +7,7 @@ from skimage import color, data
 from skimage.restoration import estimate_sigma
 
 import gpunoise as gn
+from bench.harness import SCENES
 from gpunoise.estimate import METHODS
 
 SIGMAS = (1, 2, 4, 8, 16, 32)
@@ -74,7 +75,7 @@ def pure_noise(context):
 
 def cube_error(context):
     """Median over bands of the error in percent on `non-iid`, against each band's drawn noise."""
-    for name, scene in context.cubes("jasper_ridge", "reno", "samson", "cave"):
+    for name, scene in context.cubes(*SCENES):
         errors = []
         for seed in range(3):
             clean, noisy = gn.simulate.noise_case(scene, "non-iid", seed=seed)

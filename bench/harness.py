@@ -11,6 +11,7 @@ from PIL import Image
 
 from gpunoise.backend.arrays import to_host
 
+SCENES = ("jasper_ridge", "reno", "samson", "cave")
 _L2_FLUSH_BYTES = 256 << 20
 
 

@@ -11,10 +11,10 @@ from unittest import mock
 import numpy as np
 
 import gpunoise as gn
+from bench.harness import SCENES
 from bench.tucker_speed import base_scene
 from gpunoise.scenes import budget, streaming
 
-SCENES = ("jasper_ridge", "reno", "samson", "cave")
 COLUMNS, GIGABYTES = 1000, (1, 10)
 
 # Run in a process of its own, whose peak holds the interpreter and every library.
@@ -27,6 +27,10 @@ seconds = time.perf_counter() - started
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(json.dumps([seconds, int(peak.split()[1]) * 1024, found[0].tiles]))
 """
+
+
+def real_or_made_scenes(context):
+    return [scene for _, scene in context.cubes(*SCENES)] or [base_scene(context)[1]]
 
 
 def small_tiles():
@@ -83,7 +87,7 @@ def seams(context):
     """dB against the whole cube, in small tiles: `auto` on four scenes, and Dask's result."""
     import dask.array
 
-    scenes = [scene for _, scene in context.cubes(*SCENES)] or [base_scene(context)[1]]
+    scenes = real_or_made_scenes(context)
     for case in gn.simulate.CASES:
         found, apart = [], []
         for scene in scenes:
@@ -98,7 +102,7 @@ def seams(context):
 
 def seams_at_size(context):
     """The same with max_memory="700MB", on the scenes tiled with flips to 40 million values."""
-    scenes = [scene for _, scene in context.cubes(*SCENES)] or [base_scene(context)[1]]
+    scenes = real_or_made_scenes(context)
     for case in ("gaussian", "non-iid", "mixed", "speckle", "clipped", "resampled"):
         found = []
         for scene in scenes:
@@ -111,7 +115,7 @@ def seams_at_size(context):
 
 def seams_of_other_methods(context):
     """The same in small tiles, under `non-iid`, on every fourth band and 50 more lines."""
-    scenes = [scene for _, scene in context.cubes(*SCENES)] or [base_scene(context)[1]]
+    scenes = real_or_made_scenes(context)
     for method in ("bgmm-tucker", "bm3d", "epll-gmm"):
         found = []
         for scene in scenes:

@@ -1,13 +1,14 @@
 """The comparison of Liu, Jia, Cheng and Li (2022), on the scenes that are at hand."""
 
 import gpunoise as gn
+from bench.harness import SCENES
 
 METHODS = ("bm3d", "epll-gmm", "epll-lmm", "epll-ggmm", "nmog-tucker", "bgmm-tucker", "auto")
 CASES = ("gaussian", "speckle", "gaussian-speckle")
 
 
 def _rows(context, **noise):
-    scenes = dict(context.cubes("jasper_ridge", "reno", "samson", "cave"))
+    scenes = dict(context.cubes(*SCENES))
     draws = {
         name: [
             gn.simulate.noise_case(context.xp.asarray(scene), case, seed=5, **noise)

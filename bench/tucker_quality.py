@@ -5,9 +5,9 @@ import time
 import numpy as np
 
 import gpunoise as gn
+from bench.harness import SCENES
 from bench.peers import tuned_hooi
 
-SCENES = ("jasper_ridge", "reno", "samson", "cave")
 CASES = ("gaussian", "non-iid", "mixed", "speckle", "gaussian-speckle", "clipped", "truncated")
 SEEDS = (11, 12, 13)
 

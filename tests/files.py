@@ -7,6 +7,7 @@ import rasterio
 
 from tests.scenes import noisy_landscape
 
+ENDINGS = [".hdr", ".tif", ".mat", ".h5", ".nc", ".zarr", ".npy", ".npz"]
 ENVI_TYPES = {"u1": 1, "i2": 2, "i4": 3, "f4": 4, "f8": 5, "c8": 6, "u2": 12, "i8": 14, "u8": 15}
 ORDERS = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}
 UTM = {"crs": "EPSG:32611", "transform": rasterio.Affine(2, 0, 395000, 0, -2, 3778000)}

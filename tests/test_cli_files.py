@@ -14,11 +14,10 @@ from PIL import Image
 
 import gpunoise as gn
 from gpunoise.cli import failures, terminal
-from tests.files import by_gdal, contents, counts, names, rich_fields, save_envi
+from tests.files import ENDINGS, by_gdal, contents, counts, names, rich_fields, save_envi
 from tests.scenes import noisy_landscape
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
-ENDINGS = [".hdr", ".tif", ".mat", ".h5", ".nc", ".zarr", ".npy", ".npz"]
 
 
 @pytest.fixture

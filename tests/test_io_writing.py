@@ -12,11 +12,9 @@ import xarray
 from numpy.testing import assert_array_equal
 
 from gpunoise import io
-from tests.files import ORDERS, contents, names, ramp, save_envi
+from tests.files import ENDINGS, ORDERS, contents, names, ramp, save_envi
 
 pytestmark = pytest.mark.usefixtures("folder")
-
-ENDINGS = [".hdr", ".tif", ".mat", ".h5", ".nc", ".zarr", ".npy", ".npz"]
 
 
 def stored(values, dtype, nodata=None, was=None, to=None):

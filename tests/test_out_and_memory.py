@@ -13,6 +13,7 @@ import gpunoise as gn
 from gpunoise.backend import memory
 from gpunoise.io.lazy import LazyArray
 from gpunoise.scenes import budget, call, measuring
+from tests.files import listed, save_envi
 from tests.scenes import landscape, noisy_landscape, psnr
 from tests.streaming import force_tiles, in_tiles
 
@@ -36,23 +37,15 @@ class Unreadable(LazyArray):
         raise AssertionError("read before the refusal")
 
 
-def envi(folder, values, *lines):
-    rows, cols, bands = values.shape
-    values.astype("<i2").transpose(0, 2, 1).tofile(folder / "in.img")
-    sizes = f"samples = {cols}", f"lines = {rows}", f"bands = {bands}"
-    header = "ENVI", *sizes, "data type = 2", "interleave = bil", *lines
-    (folder / "in.hdr").write_text("\n".join(header))
-    return gn.io.read(folder / "in.hdr")
-
-
 @pytest.fixture
 def flight_line(rng, noisy, tmp_path):
     """Counts with a no-data corner, and a bad band that holds junk."""
     counts = np.rint(2000 * noisy)
     counts[:, :, 5] = rng.integers(-30000, 30000, counts.shape[:2])
     counts[np.add.outer(range(72), range(50)) < 30] = -9999
-    bbl = ", ".join("0" if band == 5 else "1" for band in range(20))
-    return envi(tmp_path, counts, "data ignore value = -9999", f"bbl = {{{bbl}}}")
+    bbl = listed(int(band != 5) for band in range(20))
+    save_envi(tmp_path / "in.img", counts.astype("<i2"), data_ignore_value=-9999, bbl=bbl)
+    return gn.io.read(tmp_path / "in.hdr")
 
 
 @pytest.mark.usefixtures("either_way")
