@@ -3,12 +3,12 @@
 from functools import partial
 
 import numpy as np
+from gpunoise.estimate import METHODS
 from skimage import color, data
 from skimage.restoration import estimate_sigma
 
 import gpunoise as gn
 from bench.harness import SCENES
-from gpunoise.estimate import METHODS
 
 SIGMAS = (1, 2, 4, 8, 16, 32)
 DRAWS = 10

@@ -3,11 +3,11 @@
 from functools import partial
 
 import numpy as np
+from gpunoise.estimate import METHODS
 from skimage import data
 from skimage.restoration import estimate_sigma
 
 import gpunoise as gn
-from gpunoise.estimate import METHODS
 
 
 def estimator_speed(context):

@@ -9,11 +9,11 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from gpunoise.scenes import budget, streaming
 
 import gpunoise as gn
 from bench.harness import SCENES
 from bench.tucker_speed import base_scene
-from gpunoise.scenes import budget, streaming
 
 COLUMNS, GIGABYTES = 1000, (1, 10)
 

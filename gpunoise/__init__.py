@@ -7,20 +7,27 @@ from gpunoise.errors import ConvergenceWarning, DeviceError
 
 if TYPE_CHECKING:
     from gpunoise import io, metrics, simulate, wavelets
-    from gpunoise.api import bgmm_tucker, nmog_tucker
-    from gpunoise.denoisers import Findings
-    from gpunoise.denoisers.classical.epll.prior import PatchPrior
-    from gpunoise.denoisers.tucker.result import NoiseMixture, TuckerFit
-    from gpunoise.estimate import NoiseReport, fit_wavelet_mixture
+    from gpunoise.api.denoising import Denoiser, denoise, fit
+    from gpunoise.api.measuring import (
+        NoiseReport,
+        blind_psnr,
+        estimate_sigma,
+        fit_noise,
+        fit_wavelet_mixture,
+        noise_report,
+    )
+    from gpunoise.api.priors import fit_patch_prior
+    from gpunoise.api.tucker import bgmm_tucker, nmog_tucker
+    from gpunoise.methods.bandwise.epll.prior import PatchPrior
+    from gpunoise.methods.tucker.result import NoiseMixture, TuckerFit
     from gpunoise.noise.diagonal_detail import WaveletMixture
     from gpunoise.noise.model import NoiseModel
-    from gpunoise.priors import fit_patch_prior
-    from gpunoise.scenes.denoising import denoise
-    from gpunoise.scenes.measuring import blind_psnr, estimate_sigma, fit_noise, noise_report
+    from gpunoise.pipeline import Findings
 
 __version__ = "0.3.0"
 __all__ = [
     "ConvergenceWarning",
+    "Denoiser",
     "DeviceError",
     "Findings",
     "NoiseMixture",
@@ -33,6 +40,7 @@ __all__ = [
     "blind_psnr",
     "denoise",
     "estimate_sigma",
+    "fit",
     "fit_noise",
     "fit_patch_prior",
     "fit_wavelet_mixture",
@@ -47,22 +55,24 @@ __all__ = [
 # Loaded on first use, so that importing the package or asking for --help does not wait for numba.
 _SUBMODULES = ("io", "metrics", "simulate", "wavelets")
 _HOMES = {
-    "Findings": "denoisers",
-    "NoiseMixture": "denoisers.tucker.result",
-    "TuckerFit": "denoisers.tucker.result",
-    "bgmm_tucker": "api",
-    "denoise": "scenes.denoising",
-    "fit_noise": "scenes.measuring",
-    "nmog_tucker": "api",
-    "PatchPrior": "denoisers.classical.epll.prior",
-    "fit_patch_prior": "priors",
+    "Denoiser": "api.denoising",
+    "Findings": "pipeline",
+    "NoiseMixture": "methods.tucker.result",
     "NoiseModel": "noise.model",
-    "NoiseReport": "estimate",
-    "blind_psnr": "scenes.measuring",
-    "estimate_sigma": "scenes.measuring",
-    "fit_wavelet_mixture": "estimate",
-    "noise_report": "scenes.measuring",
+    "NoiseReport": "api.measuring",
+    "PatchPrior": "methods.bandwise.epll.prior",
+    "TuckerFit": "methods.tucker.result",
     "WaveletMixture": "noise.diagonal_detail",
+    "bgmm_tucker": "api.tucker",
+    "blind_psnr": "api.measuring",
+    "denoise": "api.denoising",
+    "estimate_sigma": "api.measuring",
+    "fit": "api.denoising",
+    "fit_noise": "api.measuring",
+    "fit_patch_prior": "api.priors",
+    "fit_wavelet_mixture": "api.measuring",
+    "nmog_tucker": "api.tucker",
+    "noise_report": "api.measuring",
 }
 
 

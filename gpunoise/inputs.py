@@ -1,11 +1,11 @@
-"""What every public function does with an array before and after its own work."""
+"""Checking an array in memory, and viewing it as (rows, cols, bands) with its missing values."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, Namespace, as_array, like, move, namespace
+from gpunoise.backend.arrays import Array, HostArray, Namespace, as_array, move, namespace
 
 NOTHING_PRESENT = (
     "The data holds nothing but NaN or other missing values. Check how it was read, and what "
@@ -25,15 +25,44 @@ def as_stored(numbers: Any, dtype: np.dtype[Any]) -> HostArray:
         return np.asarray(numbers, np.float64).astype(held_as).astype(np.float64)
 
 
-class Sampling(NamedTuple):
-    """How an excerpt stands to its scene: it is where some runs of rows and of columns cross."""
+class Layout(NamedTuple):
+    """Where an array has its rows, columns and bands. A table of spectra is one column."""
 
-    run: int
-    """Lines are true neighbours only within a run of this many."""
-    extremes: HostArray
-    """(2, bands): of the whole scene."""
-    grid: tuple[HostArray, HostArray] | None = None
-    """Its rows and columns that `auto` would learn from in the whole scene, if it has them."""
+    ndim: int
+    channel_axis: int | None
+    """None for a 2-D picture."""
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the array is a list of spectra, which have no neighbours."""
+        return self.ndim == 2 and self.channel_axis is not None
+
+    @property
+    def _axes(self) -> list[int]:
+        """For each of the array's axes, which of rows (0), columns (1) and bands (2) it is."""
+        axes = [0] if self.is_table else [0, 1]
+        if self.channel_axis is not None:
+            axes.insert(self.channel_axis, 2)
+        return axes
+
+    def ordered(self, rows: Any, cols: Any, bands: Any) -> tuple[Any, ...]:
+        """Three lengths or slices, in the order of the array's own axes."""
+        return tuple((rows, cols, bands)[axis] for axis in self._axes)
+
+    def to_cube(self, array: Array) -> Array:
+        """View `array` as (rows, cols, bands)."""
+        axes = self._axes
+        array = array.transpose(*sorted(range(self.ndim), key=axes.__getitem__))
+        return array[tuple(slice(None) if axis in axes else None for axis in range(3))]
+
+    def from_cube(self, cube: Array) -> Array:
+        """View a (rows, cols, bands) `cube` in this layout."""
+        axes = self._axes
+        kept = cube[tuple(slice(None) if axis in axes else 0 for axis in range(3))]
+        return kept.transpose(*map(sorted(axes).index, axes))
+
+
+BANDS_LAST = Layout(3, 2)
 
 
 @dataclass(frozen=True)
@@ -44,14 +73,10 @@ class Cube:
     masks: tuple[Array, ...]
     """Each is True where values are declared missing, and has their shape."""
     nodata: float | None
-    source: Any
-    """The object that the caller passed."""
-    channel_axis: int | None
-    """Where the bands were, or None for a 2-D picture."""
+    layout: Layout = BANDS_LAST
+    """Of the caller's array."""
     fill: Array | None = None
     """(rows, cols): True in undeclared fill. It is read as missing, but never inpainted."""
-    sampling: Sampling | None = None
-    """Set if this is an excerpt."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -75,9 +100,9 @@ class Cube:
         """Whether any finite values may be missing."""
         return bool(self.masks) or self.nodata is not None or self.fill is not None
 
-    def bands_last(self, array: Array) -> Array:
-        """View an array in the caller's axis order as (rows, cols, bands)."""
-        return _bands_last(array, self.channel_axis)
+    @property
+    def channel_axis(self) -> int | None:
+        return self.layout.channel_axis
 
     def on(self, xp: Namespace) -> "Cube":
         """The same cube in the namespace `xp`."""
@@ -116,18 +141,6 @@ class Cube:
         as_it_is = raw.dtype == self.dtype and raw.flags.c_contiguous and not self.is_marked
         return raw if as_it_is else self.read(window)
 
-    def restore(self, array: Array, masked: bool = True) -> Any:
-        """A (rows, cols, bands) result in the caller's axis order, library and device."""
-        if self.channel_axis is None:
-            array = array[:, :, 0]
-        else:
-            array = namespace(array).moveaxis(array, 2, self.channel_axis)
-        result = like(array, self.source)
-        if isinstance(self.source, np.ma.MaskedArray):
-            mask = np.ma.getmaskarray(self.source) & masked
-            return np.ma.MaskedArray(result, mask, fill_value=self.source.fill_value)
-        return result
-
 
 def as_cube(
     data: Any,
@@ -135,26 +148,19 @@ def as_cube(
     missing: Any = None,
     nodata: float | None = None,
 ) -> Cube:
-    """Check `data` and view it as a cube, without copying it. A `Cube` is taken as it is."""
-    if isinstance(data, Cube):
-        return data
+    """Check an array in memory and view it as a cube, without copying it."""
     values = as_array(data)
     _check_values(values)
-    xp = namespace(values)
-    axis = _band_axis(values.shape, channel_axis)
+    layout = Layout(values.ndim, _band_axis(values.shape, channel_axis))
     masks = []
     if isinstance(data, np.ma.MaskedArray) and data.mask is not np.ma.nomask:
         masks.append(np.ma.getmaskarray(data))
     if missing is not None:
-        masks.append(_full_mask(move(as_array(missing), xp), values.shape, axis))
+        mask = move(as_array(missing), namespace(values))
+        masks.append(_full_mask(mask, values.shape, layout.channel_axis))
     if nodata is not None:
         nodata = float(as_stored(nodata, values.dtype))
-    masks = [_bands_last(mask, axis) for mask in masks]
-    return Cube(_bands_last(values, axis), tuple(masks), nodata, data, axis)
-
-
-def _bands_last(array: Array, axis: int | None) -> Array:
-    return array[:, :, None] if axis is None else namespace(array).moveaxis(array, axis, 2)
+    return Cube(layout.to_cube(values), tuple(map(layout.to_cube, masks)), nodata, layout)
 
 
 def _unrepeated(array: Array) -> Array:
@@ -168,7 +174,10 @@ def _check_values(values: Array) -> None:
             "The data is complex. Pass its magnitude, or its real and imaginary parts in turn."
         )
     if values.dtype.kind not in "biuf":
-        raise TypeError(f"Expected an array of numbers, not of {values.dtype}.")
+        raise TypeError(
+            f"Expected an array of numbers, not of {values.dtype}. For a file, pass "
+            "gpunoise.io.read(path)."
+        )
     if values.ndim not in (2, 3):
         raise ValueError(
             f"Expected a 2-D picture or a 3-D cube, but the data has {values.ndim} dimensions: "

@@ -13,7 +13,7 @@ import numpy as np
 from gpunoise.backend.arrays import Array, HostArray, device_of
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
-from gpunoise.inputs import as_cube
+from gpunoise.engine.source import Source
 from gpunoise.ops.band_statistics import BandStatistics, partial_statistics
 from gpunoise.ops.similarity import spectral_angles, structural_similarity
 
@@ -26,7 +26,7 @@ class _Pair:
     """A reference and an estimate, read together in strips of rows."""
 
     def __init__(self, reference: Any, estimate: Any, channel_axis: int | None) -> None:
-        self.cubes = as_cube(reference, channel_axis), as_cube(estimate, channel_axis)
+        self.cubes = [Source.of(each, channel_axis).read().cube for each in (reference, estimate)]
         first, second = self.cubes
         if first.shape != second.shape:
             raise ValueError(f"The shapes differ: {first.shape} and {second.shape}.")

@@ -13,8 +13,9 @@ import numpy as np
 from gpunoise.backend.arrays import Array, device_of, namespace
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
-from gpunoise.inputs import Cube, as_cube
-from gpunoise.noise.survey import band_statistics
+from gpunoise.engine.source import Source
+from gpunoise.engine.survey import band_statistics
+from gpunoise.inputs import Cube
 
 __all__ = ["CASES", "Simulation", "noise_case"]
 
@@ -154,7 +155,8 @@ def noise_case(
             "sigma and speckle_variance must lie between 0 and 10, as the bands are scaled to "
             "[0, 1]. Divide a deviation in 8-bit counts by 255."
         )
-    checked = as_cube(cube, channel_axis)
+    source = Source.of(cube, channel_axis)
+    checked = source.read().cube
     with device_of(checked.values):
         clean, has_gaps = _scale_bands(checked)
         noisy = _NOISES[case](_Draw(clean, float(sigma), float(speckle_variance), seed))
@@ -162,7 +164,7 @@ def noise_case(
             noisy += 0 * clean  # impulses must not land where data is missing
         if case == "resampled":
             clean, noisy = (_rotate(part, 20, interpolation) for part in (clean, noisy))
-        return Simulation(checked.restore(clean), checked.restore(noisy))
+        return Simulation(source.restore(clean), source.restore(noisy))
 
 
 def _scale_bands(cube: Cube) -> tuple[Array, bool]:

@@ -3,7 +3,10 @@
 import numpy as np
 
 import gpunoise as gn
-from gpunoise.scenes import budget, tiling
+from gpunoise.engine import budget, excerpts, tiling
+from gpunoise.methods.auto import method as auto
+from gpunoise.methods.tucker import method as tucker
+from gpunoise.noise import estimators
 
 
 def force_tiles(monkeypatch, tile_bytes=1, excerpt_elements=None):
@@ -12,8 +15,16 @@ def force_tiles(monkeypatch, tile_bytes=1, excerpt_elements=None):
     monkeypatch.setattr(budget.Budget, "holds_whole", lambda *anything: False)
     monkeypatch.setattr(tiling, "SECTION_LINES", 96)
     if excerpt_elements is not None:
-        monkeypatch.setattr(budget, "LEAST_EXCERPT_ELEMENTS", excerpt_elements)
-        monkeypatch.setattr(budget, "EXCERPT_ELEMENTS", excerpt_elements)
+        shrink_excerpts(monkeypatch, excerpt_elements)
+
+
+def shrink_excerpts(monkeypatch, elements):
+    """Make every method learn from about so many values."""
+    monkeypatch.setattr(excerpts, "GRID_ELEMENTS", elements)
+    monkeypatch.setattr(auto, "_BLOCK_ELEMENTS", elements)
+    monkeypatch.setattr(auto, "_PICTURE_ELEMENTS", elements)
+    monkeypatch.setattr(tucker, "LEARNING_ELEMENTS", elements)
+    monkeypatch.setattr(estimators, "PICTURE_ELEMENTS", elements)
 
 
 def in_tiles(cube, method="auto", **options):

@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter, gaussian_filter1d
 
 import gpunoise as gn
 from gpunoise.backend.arrays import to_host
-from gpunoise.denoisers.auto import sample
+from gpunoise.engine import excerpts
 from tests.scenes import fields, landscape, planted_tucker, psnr
 
 SHAPE = ROWS, COLS, BANDS = 64, 56, 48
@@ -41,7 +41,7 @@ def test_backends_agree(xp, rng, case):
 )
 def test_faults_cost_little(clean, rng, monkeypatch, fault, loss, sampled):
     if sampled:
-        monkeypatch.setattr(sample, "SAMPLE_PIXELS", 1500)
+        monkeypatch.setattr(excerpts, "GRID_PIXELS", 1500)
     noisy, chance = clean + 0.02 * rng.normal(size=SHAPE), rng.random(SHAPE)
     spoilt = {
         "columns": noisy + stripes(rng, (COLS, BANDS)),

@@ -7,12 +7,15 @@ from hypothesis import strategies as st
 from skimage import data
 
 import gpunoise as gn
-from gpunoise import api
-from gpunoise.api import BANDWISE
 from gpunoise.backend.arrays import namespace
-from gpunoise.denoisers.classical import bandwise
+from gpunoise.engine import budget
+from gpunoise.methods import METHODS
+from gpunoise.methods.bandwise import batches
 from tests.emulator.arrays import traffic
 from tests.scenes import fields, psnr
+from tests.streaming import in_tiles
+
+BANDWISE = [name for name, home in METHODS.items() if home.startswith("bandwise")]
 
 each_kind = pytest.mark.parametrize("method", ["bm3d", "epll-ggmm"])
 
@@ -52,7 +55,7 @@ def test_a_cube_is_its_bands_whatever_the_batches_and_threads(rng, method, monke
     noisy = noisy_fields(rng, (45, 40, 5), sigmas)[1]
     expected = np.dstack([gn.denoise(noisy[:, :, at], method, sigma=sigmas[at]) for at in range(5)])
     assert psnr(expected, gn.denoise(noisy, method, sigma=sigmas)) > 65
-    monkeypatch.setattr(bandwise, "_CPU_BATCH", 2 * 45 * 40)
+    monkeypatch.setattr(batches, "_CPU_BATCH", 2 * 45 * 40)
     monkeypatch.setenv("GPUNOISE_THREADS", "5")
     assert psnr(expected, gn.denoise(noisy, method, sigma=sigmas)) > 65
 
@@ -203,7 +206,7 @@ def test_progress_rises_and_can_stop_the_work(rng, method):
             "epll-lmm",
             {"ranks": 3},
             TypeError,
-            "no setting ranks. Its own are fill, noise, sigma, prior",
+            "no setting ranks. Its own are fill, sigma, noise, prior",
         ),
         ("epll-gmm", {"prior": "gmm.npz"}, TypeError, "PatchPrior.load"),
     ],
@@ -213,8 +216,7 @@ def test_bad_settings(rng, method, options, error, message):
         gn.denoise(noisy_fields(rng)[1], method, **options)
 
 
-def test_limits_are_refused_at_once(xp, rng, monkeypatch):
-    noisy = xp.asarray(noisy_fields(rng)[1])
-    monkeypatch.setattr(api, "MAX_PIXELS", 1000)
-    with pytest.raises(MemoryError, match="At most 1,000 pixels"):
-        api.denoise(noisy, "bm3d")
+def test_more_pixels_than_the_kernels_can_name_go_in_tiles(rng, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_TILE_PIXELS", 1000)
+    monkeypatch.setattr(budget, "TILE_BYTES", 1)
+    in_tiles(rng.normal(size=(150, 40)), "bm3d")

@@ -7,9 +7,9 @@ from scipy import integrate, stats
 from scipy.ndimage import gaussian_filter
 
 from gpunoise.backend.arrays import to_host
-from gpunoise.denoisers.classical.bm3d import wavelet_matrix
-from gpunoise.denoisers.classical.epll import discrepancy
-from gpunoise.denoisers.classical.epll.prior import PatchPrior, shipped_prior
+from gpunoise.methods.bandwise.bm3d import wavelet_matrix
+from gpunoise.methods.bandwise.epll import discrepancy
+from gpunoise.methods.bandwise.epll.prior import PatchPrior, shipped_prior
 from gpunoise.ops.aggregation import Sums, reference_grid
 from gpunoise.ops.block_energies import dct_matrix
 from gpunoise.ops.block_matching import Groups

@@ -8,7 +8,7 @@ import pytest
 from matplotlib.image import imread
 
 import gpunoise as gn
-from gpunoise.api import METHODS
+from gpunoise.methods import METHODS
 from tests.scenes import fields
 
 

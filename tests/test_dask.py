@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import gpunoise as gn
-from gpunoise.scenes import cluster as cluster_module
-from gpunoise.scenes.streaming import Plan
+from gpunoise.engine import cluster as cluster_module
+from gpunoise.pipeline import Pipeline
 from tests.scenes import noisy_landscape, psnr
 from tests.streaming import force_tiles, in_tiles
 
@@ -64,7 +64,7 @@ def test_a_small_dask_array_is_denoised_whole(noisy, denoise):
 
 def test_the_fit_runs_once_and_no_chunk_is_held_meanwhile(monkeypatch, noisy):
     force_tiles(monkeypatch)
-    events, fit = [], Plan.fit
+    events, fit = [], Pipeline.tile_job
 
     def logged_fit(*arguments):
         events.append("fitting")
@@ -76,7 +76,7 @@ def test_the_fit_runs_once_and_no_chunk_is_held_meanwhile(monkeypatch, noisy):
         events.append("read")
         return noisy[32 * block_id[0] :][:32]
 
-    monkeypatch.setattr(Plan, "fit", logged_fit)
+    monkeypatch.setattr(Pipeline, "tile_job", logged_fit)
     chunks, meta = ((32,) * 3, (60,), (20,)), np.empty((0, 0, 0), np.float32)
     gn.denoise(da.map_blocks(load, chunks=chunks, meta=meta)).compute(num_workers=4)
     assert events[0] == "fitting"

@@ -7,13 +7,12 @@ import pytest
 from scipy.ndimage import binary_dilation
 
 import gpunoise as gn
+from gpunoise.api import measuring
 from gpunoise.backend import memory
+from gpunoise.engine.placement import Placement
+from gpunoise.engine.source import Source
 from gpunoise.io.lazy import LazyArray, window_shape
-from gpunoise.scenes import measuring
-from gpunoise.scenes.auto import Auto
-from gpunoise.scenes.budget import Budget
-from gpunoise.scenes.source import Source
-from gpunoise.scenes.streaming import Plan
+from gpunoise.methods.auto.method import Auto
 from tests.scenes import fields, landscape, noisy_landscape, outside_a_flight_line, psnr
 from tests.streaming import force_tiles
 
@@ -123,13 +122,12 @@ def test_what_is_rare_survives_where_four_tiles_meet(monkeypatch, rng, side):
 def test_a_card_takes_a_cube_whole_or_in_tiles_that_cover_it(emulated, monkeypatch, card):
     monkeypatch.setattr(memory, "free_bytes", lambda xp: 64e9 if xp is np else card)
     monkeypatch.setattr(memory, "GPU_CHUNK_ELEMENTS", 1 << 22)
-    source, budget = (
-        Source.of(np.broadcast_to(np.float32(0), (400, 400, 224))),
-        Budget.of(None, emulated, np),
-    )
-    assert budget.holds_whole(source, Auto().footprint(source)) == (card > 2e9)
-    covered = np.zeros((400, 400))
-    for cut in Plan.of(source, Auto(), budget).cuts:
+    source = Source.of(np.broadcast_to(np.float32(0), (400, 400, 224)))
+    footprint, covered = Auto().footprint(source), np.zeros((400, 400))
+    with Placement("cuda").executor(source, footprint) as executor:
+        cuts = executor.cuts(footprint)
+    assert (len(cuts) == 1) == (card > 2e9)
+    for cut in cuts:
         covered[cut.core] += 1
     assert (covered == 1).all()
 

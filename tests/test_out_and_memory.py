@@ -10,9 +10,10 @@ import psutil
 import pytest
 
 import gpunoise as gn
+from gpunoise.api import measuring
 from gpunoise.backend import memory
+from gpunoise.engine import budget
 from gpunoise.io.lazy import LazyArray
-from gpunoise.scenes import budget, call, measuring
 from tests.files import listed, save_envi
 from tests.scenes import landscape, noisy_landscape, psnr
 from tests.streaming import force_tiles, in_tiles
@@ -227,7 +228,7 @@ def test_a_cube_too_large_for_its_gpu_is_tiled_unasked(emulated, monkeypatch, rn
 
 def test_a_large_file_is_streamed_however_much_is_free(monkeypatch, flight_line):
     monkeypatch.setattr(budget, "TILE_BYTES", 1)
-    monkeypatch.setattr(call, "WHOLE_FILE_BYTES", 10**6)
+    monkeypatch.setattr(budget, "WHOLE_FILE_BYTES", 10**6)
     assert in_tiles(flight_line)[1].tiles == 6
 
 

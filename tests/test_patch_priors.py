@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import gpunoise as gn
-from gpunoise.denoisers.classical.epll import prior as prior_module
-from gpunoise.denoisers.classical.epll.prior import KINDS, shipped_prior
+from gpunoise.methods.bandwise.epll import prior as prior_module
+from gpunoise.methods.bandwise.epll.prior import KINDS, shipped_prior
 from tests.scenes import psnr
 
 FIELDS = ("weights", "axes", "scales", "shapes")

@@ -12,9 +12,9 @@ import pytest
 
 import gpunoise as gn
 from gpunoise.backend import memory, threads
-from gpunoise.denoisers.auto import run
-from gpunoise.denoisers.tucker import fit as fit_module
-from gpunoise.denoisers.tucker import scene
+from gpunoise.engine.budget import Budget
+from gpunoise.methods.tucker import learning
+from gpunoise.methods.tucker import method as tucker
 from gpunoise.ops.matmul import matmul
 from tests.emulator.arrays import traffic
 from tests.scenes import landscape, noisy_landscape
@@ -27,7 +27,7 @@ def noisy(rng):
 
 @pytest.mark.parametrize(("count", "chunk"), [("1", 1 << 17), ("5", 1 << 13)])
 def test_threads_and_chunks_do_not_change_the_result(denoise, noisy, monkeypatch, count, chunk):
-    monkeypatch.setattr(scene, "LEARNING_ELEMENTS", noisy.size // 2)
+    monkeypatch.setattr(tucker, "LEARNING_ELEMENTS", noisy.size // 2)
     expected = denoise(noisy)
     monkeypatch.setenv("GPUNOISE_THREADS", count)
     monkeypatch.setattr(memory, "CPU_CHUNK_ELEMENTS", chunk)
@@ -64,7 +64,7 @@ def test_any_thread_can_hold_blas_and_any_can_let_it_go():
 
 
 def test_no_trip_to_the_host_for_each_chunk(emulated, noisy, monkeypatch):
-    monkeypatch.setattr(scene, "LEARNING_ELEMENTS", noisy.size // 2)
+    monkeypatch.setattr(tucker, "LEARNING_ELEMENTS", noisy.size // 2)
     counts = []
     for chunk in (1 << 20, 1 << 20, 1 << 14):  # the first run fills the caches of indices
         monkeypatch.setattr(memory, "GPU_CHUNK_ELEMENTS", chunk)
@@ -84,7 +84,7 @@ def test_the_memory_estimate_covers_the_peak(rng, monkeypatch, settings):
         estimates.append(needed)
         tracemalloc.start()
 
-    monkeypatch.setattr(fit_module, "require_memory", record)
+    monkeypatch.setattr(learning, "require_memory", record)
     try:
         gn.denoise(noisy, "bgmm-tucker", **settings)
         peak = tracemalloc.get_traced_memory()[1]
@@ -143,14 +143,15 @@ def test_importing_loads_nothing_heavy():
 def test_the_memory_estimate_of_auto_covers_the_peak(rng, monkeypatch, bands, case):
     noisy = gn.simulate.noise_case(landscape(rng, (200, 180, bands)), case, seed=0).noisy
     gn.denoise(noisy[:40, :40])
-    estimates = []
+    estimates, holds_whole = [], Budget.holds_whole
 
-    def record(xp, needed, remedy):
-        estimates.append(needed)
+    def record(budget, source, footprint, besides):
+        estimates.append(budget.whole_bytes(source, footprint) + besides)
         tracemalloc.start()
+        return holds_whole(budget, source, footprint, besides)
 
     monkeypatch.setenv("GPUNOISE_THREADS", "2")
-    monkeypatch.setattr(run, "require_memory", record)
+    monkeypatch.setattr(Budget, "holds_whole", record)
     try:
         gn.denoise(noisy)
         peak = tracemalloc.get_traced_memory()[1]

@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 
 import gpunoise as gn
 from gpunoise.backend.arrays import to_host
-from gpunoise.scenes import auto, auto_fit, tiling
+from gpunoise.engine import tiling
+from gpunoise.engine.budget import Footprint
+from gpunoise.methods.auto import method as auto
+from gpunoise.methods.auto import scene_passes
 from tests.scenes import fields, landscape, noisy_landscape, outside_a_flight_line, psnr
 from tests.streaming import force_tiles, in_tiles, step_at
 
@@ -61,7 +64,7 @@ def test_no_seams(clean, case):
 @pytest.mark.parametrize("case", ["non-iid", "mixed"])
 def test_a_scene_far_larger_than_its_excerpt(monkeypatch, rng, case):
     force_tiles(monkeypatch, 10**7, 200_000)
-    monkeypatch.setattr(auto_fit, "MOMENT_PIXELS", 15_000)
+    monkeypatch.setattr(scene_passes, "MOMENT_PIXELS", 15_000)
     clean, noisy = gn.simulate.noise_case(landscape(rng, (250, 200, 24)), case, seed=2)
     tiled, found = in_tiles(noisy)
     assert psnr(clean, tiled) > psnr(clean, gn.denoise(noisy)) - 0.1
@@ -164,14 +167,16 @@ def test_neither_memory_nor_threads_change_a_streamed_result(monkeypatch, clean)
 def test_a_tile_that_turns_out_too_large_is_cut_again(monkeypatch, rng):
     force_tiles(monkeypatch, 6 * 10**6)
     clean, noisy = noisy_landscape(rng, (120, 96, 36))
-    expected, sizes, denoise = in_tiles(noisy)[0], [], auto.AutoRecipe.denoise
-    monkeypatch.setattr(auto, "_work", lambda *anything: 10**6)
+    expected, sizes, denoise = in_tiles(noisy)[0], [], auto.AutoDenoiser.denoise
+    footprint = Footprint(auto.CUBE_OVERLAP, 10**6)
+    monkeypatch.setattr(auto.AutoDenoiser, "footprint", lambda *anything: footprint)
     monkeypatch.setattr(
-        auto.AutoRecipe,
+        auto.AutoDenoiser,
         "denoise",
         lambda self, found, *rest: sizes.append(found.cube.shape) or denoise(self, found, *rest),
     )
-    assert psnr(clean, in_tiles(noisy)[0]) > psnr(clean, expected) - 0.05
+    lazy = pytest.importorskip("dask.array").from_array(noisy)  # whose tiles are set before the fit
+    assert psnr(clean, gn.denoise(lazy).compute()) > psnr(clean, expected) - 0.05
     assert max(rows * cols for rows, cols, _ in sizes) <= 48 * 48
 
 
@@ -263,7 +268,7 @@ def test_progress_counts_tiles_and_can_stop_the_run(rng, stage):
 
 
 def test_reading_and_writing_overlap_the_work(rng, monkeypatch):
-    noisy, denoise = noisy_landscape(rng, (120, 24, 16))[1], auto.AutoRecipe.denoise
+    noisy, denoise = noisy_landscape(rng, (120, 24, 16))[1], auto.AutoDenoiser.denoise
     read, written, fitted = threading.Event(), threading.Event(), []
 
     class Stored:
@@ -277,12 +282,12 @@ def test_reading_and_writing_overlap_the_work(rng, monkeypatch):
         def __setitem__(self, window, values):
             written.set()
 
-    def second_waits(recipe, found, lines, progress):
-        if lines[0][0] == 12:
+    def second_waits(denoiser, measured, progress):
+        if measured.tile.lines[0][0] == 12:
             # Neither can happen unless another thread goes on while this tile is worked on.
             assert written.wait(20)
             assert read.wait(20)
-        return denoise(recipe, found, lines, progress)
+        return denoise(denoiser, measured, progress)
 
-    monkeypatch.setattr(auto.AutoRecipe, "denoise", second_waits)
+    monkeypatch.setattr(auto.AutoDenoiser, "denoise", second_waits)
     gn.denoise(Stored(), out=Stored(), on_fit=fitted.append)

@@ -5,7 +5,7 @@ import pytest
 
 import gpunoise as gn
 from gpunoise.backend.arrays import to_host
-from gpunoise.denoisers.tucker import scene
+from gpunoise.methods.tucker import method as tucker
 from tests.scenes import landscape, noisy_landscape, planted_tucker, psnr
 
 
@@ -97,7 +97,7 @@ def test_the_tucker_form_is_tensorly_s_and_close(xp, rng):
 def test_streamed_tiles_are_as_clean_as_learnt_ones(xp, rng, monkeypatch):
     clean, noisy = noisy_landscape(rng, (90, 85, 20))
     whole = gn.denoise(xp.asarray(noisy), "bgmm-tucker")
-    monkeypatch.setattr(scene, "LEARNING_ELEMENTS", noisy.size // 3)
+    monkeypatch.setattr(tucker, "LEARNING_ELEMENTS", noisy.size // 3)
     stages = set()
     streamed = gn.denoise(
         xp.asarray(noisy), "bgmm-tucker", progress=lambda stage, *_: stages.add(stage)

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from gpunoise.backend.arrays import to_host
-from gpunoise.denoisers.tucker import factors, tiles
-from gpunoise.denoisers.tucker.inference import Inference
-from gpunoise.denoisers.tucker.scene import Scene
-from gpunoise.denoisers.tucker.settings import Settings
-from gpunoise.denoisers.tucker.start import find_start
-from gpunoise.inputs import as_cube
-from gpunoise.noise.survey import survey
+from gpunoise.engine.bands import ActiveBands, Measurements
+from gpunoise.engine.source import Source
+from gpunoise.engine.survey import band_statistics
+from gpunoise.methods.tucker import factors, tiles
+from gpunoise.methods.tucker.inference import Inference
+from gpunoise.methods.tucker.settings import Settings
+from gpunoise.methods.tucker.standard import SpatialModes, TuckerCube
+from gpunoise.methods.tucker.start import find_start
 from tests import reference
 from tests.scenes import landscape
 
@@ -77,11 +78,13 @@ def test_each_update_matches(xp, rng, monkeypatch, kind, tile, precision, tolera
     monkeypatch.setattr(factors, "pruning_threshold", lambda n, m: 0)
     data, bounds = make_data(rng, kind)
     settings = Settings(bounds, ranks=(2, 3, 3), components=3, tile=tile, precision=precision)
-    found = survey(as_cube(xp.asarray(data)))
-    scene = Scene(found, find_start(found, settings), settings)
-    batches = tiles.batches(xp, tiles.cut(found.occupied, scene.side), 200)
-    model = scene.start.model
-    inference = Inference([*map(scene.block, batches)], model, WEIGHTS, COUPLING)
+    tile_of_all = Source.of(xp.asarray(data)).read()
+    bands = ActiveBands.find(tile_of_all, band_statistics(tile_of_all.cube).extremes)
+    measured, spatial = Measurements(tile_of_all, bands), SpatialModes(tile or 20, (3, 4), False)
+    cube = TuckerCube(measured, find_start(measured, settings))
+    batches = tiles.batches(xp, tiles.cut(measured.occupied, spatial.side), 200)
+    model = cube.start.model
+    inference = Inference([cube.block(each, spatial) for each in batches], model, WEIGHTS, COUPLING)
     limits = model.standard_bounds
     assert np.isfinite(limits.clipped_at).all() == (kind == "clipped")
     assert np.isfinite(limits.truncated_at).all() == (kind == "truncated")

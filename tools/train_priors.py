@@ -17,7 +17,7 @@ from sklearn.datasets import load_sample_image
 import gpunoise as gn
 
 SEED = 0
-FOLDER = Path(__file__).parent.parent / "gpunoise/denoisers/classical/epll/priors"
+FOLDER = Path(__file__).parent.parent / "gpunoise/methods/bandwise/epll/priors"
 
 
 def photographs():

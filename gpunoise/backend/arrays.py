@@ -42,7 +42,7 @@ def move(array: Array, xp: Namespace) -> Array:
     return xp.asarray(array)
 
 
-def _is_tensor(data: object) -> bool:
+def is_tensor(data: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(data, torch.Tensor)
 
@@ -51,7 +51,7 @@ def as_array(data: Any) -> Array:
     """`data` as a NumPy or CuPy array on the device where it lives, without a copy if it can be."""
     if on_gpu(data):
         return data
-    if not _is_tensor(data):
+    if not is_tensor(data):
         return np.asarray(data)
     tensor = data.detach().resolve_conj().resolve_neg()
     if tensor.is_floating_point() and tensor.element_size() < 4:
@@ -69,7 +69,7 @@ def as_array(data: Any) -> Array:
 
 def like(array: Array, model: Any) -> Any:
     """`array` in the library and on the device of `model`, the caller's own input."""
-    if _is_tensor(model):
+    if is_tensor(model):
         array = array if model.is_cuda else to_host(array)
         with device_of(array):
             return sys.modules["torch"].from_dlpack(array).to(model.device)

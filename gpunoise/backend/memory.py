@@ -1,8 +1,5 @@
 """How much memory a device has left, and how much work to give it at once."""
 
-import contextlib
-from collections.abc import Iterator
-from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +12,6 @@ CPU_CHUNK_ELEMENTS = 1 << 17
 GPU_CHUNK_ELEMENTS = 1 << 23
 
 _CGROUP = Path("/sys/fs/cgroup")
-_allowance: ContextVar[int | None] = ContextVar("allowance", default=None)
 
 
 def chunk_elements(xp: Namespace) -> int:
@@ -37,21 +33,9 @@ def free_bytes(xp: Namespace) -> int:
     return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
 
-@contextlib.contextmanager
-def at_most(allowance: int) -> Iterator[None]:
-    """Make `require_memory` refuse more than `allowance` bytes, however many are free."""
-    token = _allowance.set(allowance)
-    try:
-        yield
-    finally:
-        _allowance.reset(token)
-
-
-def require_memory(xp: Namespace, needed: int, remedy: str, held: int = 0) -> None:
-    """Refuse a job of `needed` bytes before it starts, if it cannot fit beside the `held` ones."""
+def require_memory(xp: Namespace, needed: int, remedy: str) -> None:
+    """Refuse a job of `needed` bytes before it starts, if it cannot fit."""
     free = free_bytes(xp)
-    if (allowance := _allowance.get()) is not None:
-        free = min(free, allowance - held)
     if needed > free:
         place = "memory" if xp is np else "GPU memory"
         raise MemoryError(

@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from gpunoise.cli import commands, compare, denoise, failures
+from gpunoise.cli import commands, compare, denoise, failures, fit
 
 app = typer.Typer(
     help="Measure and remove noise in images and hyperspectral cubes.",
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(commands.demo)
 app.command(epilog=denoise.EXAMPLES)(denoise.denoise)
+app.command()(fit.fit)
 app.command()(commands.fit_noise)
 app.command()(commands.estimate)
 app.command()(compare.compare)

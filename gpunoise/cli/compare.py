@@ -7,6 +7,7 @@ import typer
 
 import gpunoise
 from gpunoise.cli import options
+from gpunoise.methods import METHODS, method_class
 
 
 def compare(
@@ -44,12 +45,11 @@ def compare(
     """Add noise to a clean cube, and score and time each method on it."""
     from gpunoise.cli import comparison, figures, terminal
     from gpunoise.cli.selection import Selection
-    from gpunoise.options import NAMES, check_options
     from gpunoise.outputs import check_output, replacing
 
-    names = [name.strip() for each in methods or NAMES for name in each.split(",")]
+    names = [name.strip() for each in methods or METHODS for name in each.split(",")]
     for name in names:
-        check_options(name, ())
+        method_class(name)
     scene = Selection(variable, channel_axis, nodata, window, bands, wavelengths).read(source)
     if csv is not None:
         check_output(csv, overwrite, scene.files)

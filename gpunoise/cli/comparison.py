@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,12 +11,10 @@ from matplotlib.figure import Figure
 
 import gpunoise
 from gpunoise.backend.arrays import HostArray
-from gpunoise.backend.memory import require_memory
-from gpunoise.denoisers import Progress
-from gpunoise.inputs import result_dtype
+from gpunoise.engine.source import Source
+from gpunoise.engine.survey import read_whole
 from gpunoise.io import Scene
-from gpunoise.noise.fill import without_fill
-from gpunoise.scenes.source import Source
+from gpunoise.progress import Progress
 
 NOISY = "noisy"
 HEADER = f"{'Method':<13}{'MPSNR, dB':>10}{'MSSIM':>9}{'SAM, deg':>10}{'Time, s':>10}"
@@ -54,9 +51,8 @@ class Score:
 
 def measurements(scene: Scene) -> HostArray:
     """The scene in memory, with NaN for all that is missing, kept or undeclared fill."""
-    needed = _CUBES_HELD * math.prod(scene.shape) * result_dtype(scene.dtype).itemsize
-    require_memory(np, needed, "Compare on a part of the scene, with --window or --bands.")
-    return without_fill(Source.of(scene).read_whole()).read()
+    remedy = "Compare on a part of the scene, with --window or --bands."
+    return read_whole(Source.of(scene), _CUBES_HELD, remedy).read()
 
 
 def score(

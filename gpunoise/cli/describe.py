@@ -12,12 +12,13 @@ from gpunoise.backend.arrays import HostArray
 from gpunoise.backend.memory import free_bytes
 from gpunoise.backend.threads import thread_count
 from gpunoise.cli.terminal import describe_shape
-from gpunoise.denoisers import Findings
-from gpunoise.inputs import as_cube
+from gpunoise.engine.bands import ActiveBands, Measurements
+from gpunoise.engine.source import Source
+from gpunoise.engine.survey import band_statistics
 from gpunoise.io import Scene
 from gpunoise.io.metadata import GAINS, spelled
 from gpunoise.noise.model import NoiseModel
-from gpunoise.noise.survey import survey
+from gpunoise.pipeline import Findings
 
 _MOST_ELEMENTS = 1 << 25
 """`info` looks at a sample of a larger scene."""
@@ -82,7 +83,8 @@ def _values(scene: Scene) -> dict[str, str]:
     missing = scene.missing_in(window, values) | scene.kept_bands
     if missing.all():
         return {"Empty pixels": f"100%{sampled}"}
-    found = survey(as_cube(values, 2, missing))
+    tile = Source.of(values, 2, missing).read()
+    found = Measurements(tile, ActiveBands.find(tile, band_statistics(tile.cube).extremes))
     idle = scene.shape[2] - len(found.active) - scene.kept_bands.sum()
     facts = {"Idle bands": f"{idle} constant, two-valued or missing{sampled}"}
     if len(found.active):
@@ -110,7 +112,7 @@ def sigma(model: NoiseModel) -> str:
 
 
 def noise(model: NoiseModel) -> str:
-    lines = [sigma(model), f"Signal: {model.subspace_size} spectra"]
+    lines = [sigma(model)] + [f"Signal: {model.subspace_size} spectra"] * (model.subspace_size > 0)
     return "\n".join(lines + [f"Found:  {finding}" for finding in model.findings()])
 
 

@@ -3,27 +3,31 @@
 import contextlib
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import gpunoise
-from gpunoise import io
+from gpunoise import io, methods
+from gpunoise.api.denoising import Denoiser
 from gpunoise.backend.arrays import to_host
 from gpunoise.cli import describe, terminal
 from gpunoise.cli.failures import printable
 from gpunoise.cli.selection import Selection
-from gpunoise.denoisers import Findings
+from gpunoise.engine.budget import parse_bytes
 from gpunoise.inputs import result_dtype
 from gpunoise.io import Scene, Target
 from gpunoise.io.formats import is_picture
 from gpunoise.io.lazy import split_key, window_shape
 from gpunoise.io.metadata import COLOURS, OFFSETS
 from gpunoise.io.writing import as_dtype, plan
+from gpunoise.methods.interface import Method
 from gpunoise.outputs import check_output, replacing
+from gpunoise.pipeline import Findings
 from gpunoise.report.samples import Samples
 
 
@@ -39,21 +43,40 @@ class Job:
 class Settings:
     selection: Selection
     method: str
-    keywords: Mapping[str, Any]
-    """For `gpunoise.denoise`."""
+    model: Denoiser | None
+    keywords: dict[str, Any]
+    """The method's own settings."""
+    max_memory: str | None
+    scheduler: str | None
     device: str
     dtype: str | None
     overwrite: bool
 
+    @property
+    def configured(self) -> Method[Any]:
+        if self.model is None:
+            return methods.configure(self.method, self.keywords)
+        return self.model.configured(self.keywords)
+
     def choose_device(self) -> str:
-        return terminal.choose_device(self.device, scheduler=self.keywords.get("scheduler"))
+        return terminal.choose_device(self.device, scheduler=self.scheduler)
 
     def check(self) -> None:
         """Refuse, once, what would fail for every file alike."""
-        bands = len(self.keywords["noise"].sigma) if "noise" in self.keywords else 1
-        own = {key: value for key, value in self.keywords.items() if key != "scheduler"}
-        gpunoise.denoise(np.zeros((1, 1, bands)), self.method, channel_axis=2, **own)
-        as_dtype(self.dtype or "float32")
+        _ = self.configured, parse_bytes(self.max_memory), as_dtype(self.dtype or "float32")
+
+    def denoise(self, scene: Scene, **arguments: Any) -> None:
+        run = (
+            partial(gpunoise.denoise, method=self.method)
+            if self.model is None
+            else self.model.apply
+        )
+        where: dict[str, Any] = {
+            "device": self.device,
+            "max_memory": self.max_memory,
+            "scheduler": self.scheduler,
+        }
+        run(scene, **where, **self.keywords, **arguments)
 
 
 class _Outputs:
@@ -84,7 +107,7 @@ def denoise_file(
     scene = settings.selection.read(job.source)
     files = _check_outputs(job, settings, scene, taken)
     device = settings.choose_device() if choose_device else settings.device
-    samples = Samples(scene, job.report is not None, "fill" in settings.keywords)
+    samples = Samples(scene, job.report is not None, settings.configured.fills_gaps)
     found, target = _denoise(job, replace(settings, device=device), scene, samples)
     seconds, cautions = time.perf_counter() - started, _cautions(samples, target)
     if found.noise is not None:
@@ -123,21 +146,14 @@ def _denoise(
     job: Job, settings: Settings, scene: Scene, samples: Samples
 ) -> tuple[Findings, Target]:
     found, residual, overwrite = list[Findings](), None, settings.overwrite
-    like = replace(scene, mask=None) if "fill" in settings.keywords else scene
+    like = replace(scene, mask=None) if settings.configured.fills_gaps else scene
     with terminal.progress_bar() as progress, contextlib.ExitStack() as stack:
         if job.residual is not None:
             removed = _residual_of(scene)
             residual = stack.enter_context(io.create(job.residual, removed, None, overwrite))
         target = stack.enter_context(io.create(job.output, like, settings.dtype, overwrite))
-        gpunoise.denoise(
-            scene,
-            settings.method,
-            out=_Outputs(scene, target, residual, samples),
-            device=settings.device,
-            progress=progress,
-            on_fit=found.append,
-            **settings.keywords,
-        )
+        outputs = _Outputs(scene, target, residual, samples)
+        settings.denoise(scene, out=outputs, progress=progress, on_fit=found.append)
         progress("Saving", 0, 0)
     return found[0], target
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpunoise.api.measuring import NoiseReport
 from gpunoise.cli.failures import printable
-from gpunoise.estimate import NoiseReport
 from gpunoise.io import Scene
 from gpunoise.noise.diagonal_detail import WaveletMixture
 

@@ -1,18 +1,39 @@
 """The arguments and options that commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import gpunoise
+from gpunoise.methods import METHODS
+
 FORMATS = "ENVI (header or data), TIFF, MAT, HDF5, NetCDF, Zarr, .npy, .npz, PNG or JPEG"
-METHOD_NAMES = "auto, bgmm-tucker, nmog-tucker, bm3d, epll-gmm, epll-lmm or epll-ggmm"
+METHOD_NAMES = "One of " + ", ".join(METHODS)
 
 Source = Annotated[Path, typer.Argument(metavar="IN", help=f"{FORMATS}.")]
 Device = Annotated[
     str, typer.Option(metavar="NAME", help="cpu, cuda, or auto for the GPU if there is one.")
 ]
 Method = Annotated[str, typer.Option(metavar="NAME", help=f"{METHOD_NAMES}.")]
+
+
+def text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+Effort = Annotated[str | None, text("LEVEL", "low, normal (the default) or high.")]
+Fill = Annotated[bool, typer.Option("--fill", help="Inpaint missing values.")]
+Sigma = Annotated[float | None, text("VALUE", "The noise level, if it is known.")]
+Noise = Annotated[Path | None, text("FILE", "A noise model from fit-noise.")]
+Prior = Annotated[Path | None, text("FILE", "For EPLL: a saved PatchPrior.")]
+MaxMemory = Annotated[
+    str | None, text("SIZE", "The most memory to use, such as 2GB. By default what is free.")
+]
+Scheduler = Annotated[
+    str | None,
+    text("ADDRESS", "A Dask cluster whose workers can read IN, or local for all GPUs here."),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing output files.")]
 Variable = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which cube, in a file that holds several.")
@@ -37,3 +58,10 @@ Wavelengths = Annotated[
     str | None,
     typer.Option(metavar="RANGES", help="Only these nanometres, as in 400:1340,1460:1780."),
 ]
+
+
+def method_settings(noise: Path | None, prior: Path | None, **others: Any) -> dict[str, Any]:
+    """The options that were given, as a method's settings, with their files loaded."""
+    others["noise"] = None if noise is None else gpunoise.NoiseModel.load(noise)
+    others["prior"] = None if prior is None else gpunoise.PatchPrior.load(prior)
+    return {name: value for name, value in others.items() if value is not None}

@@ -5,9 +5,9 @@ import numpy as np
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
+from gpunoise.engine.bands import Measurements, PixelSample
 from gpunoise.noise.factors import LAGS, Factors, settle_factors
 from gpunoise.noise.levels import FEW_BANDS, NOISE_FLOOR, FirstLevels, first_levels
-from gpunoise.noise.survey import Survey
 from gpunoise.ops.band_statistics import BandStatistics, partial_statistics
 
 SAMPLE_ELEMENTS = 1 << 21
@@ -19,16 +19,16 @@ _LOUD = 0.02
 _PIXELS_TO_SHOW_REPEATS = 512
 
 
-def levels_across_bands(found: Survey) -> tuple[HostArray, HostArray]:
+def levels_across_bands(grid: Measurements, pictures: Measurements) -> tuple[HostArray, HostArray]:
     """Each active band's level by factor analysis, NaN where that cannot tell, and a rough one."""
-    xp, sample = found.cube.xp, _informative_sample(found)
-    levels = np.full(len(found.active), np.nan)
+    xp, sample = grid.xp, _informative_sample(grid.sample(SAMPLE_ELEMENTS))
+    levels = np.full(len(grid.active), np.nan)
     counts = BandStatistics.of([partial_statistics(sample)]).counts
     judged = counts >= max(LEAST_PIXELS, counts.max() / 10)
     if judged.sum() < FEW_BANDS:
         return levels, levels
-    fewer, kept = found.thinned(8 * len(levels) * len(sample) // int(counts[judged].min()))
-    first = first_levels(fewer, sample[kept])
+    fewer = sample[:: max(1, int(counts[judged].min()) // (8 * len(levels)))]
+    first = first_levels(fewer, pictures.sample())
     # A band that others predict exactly was copied or interpolated, noise and all. If most are,
     # the cube is simply free of noise.
     exact = first.units.scale <= 3 * NOISE_FLOOR * first.spread
@@ -48,28 +48,31 @@ def levels_across_bands(found: Survey) -> tuple[HostArray, HostArray]:
     return levels, rough
 
 
-def _informative_sample(found: Survey) -> Array:
+def _informative_sample(pixels: PixelSample) -> Array:
     """The sample, with NaN for saturated values and for pixels that repeat their neighbours."""
-    xp, (rows, cols), bands = found.cube.xp, found.sample_at, len(found.active)
-    sample = xp.empty((len(rows), bands), found.cube.dtype)
-    low, high = xp.asarray(found.extremes.astype(sample.dtype))
+    measured, (rows, cols) = pixels.measurements, pixels.window
+    xp, bands = measured.xp, len(measured.active)
+    sample = xp.empty((len(rows), bands), measured.cube.dtype)
+    low, high = xp.asarray(measured.extremes.astype(sample.dtype))
     step = max(1, 2 * chunk_elements(xp) // bands)
 
     def read(first: int) -> Array:
         part = slice(first, first + step)
-        sample[part] = values = found.read((rows[part], cols[part]))
+        sample[part] = values = measured.read((rows[part], cols[part]))
         return first * bands + xp.flatnonzero((values == low) | (values == high))
 
     at_extremes = xp.concatenate(map_chunks(xp, read, range(0, len(rows), step)))
 
-    def repeated(survey: Survey, values: Array) -> Array:
-        neighbours = survey.read(survey.sample_neighbours()[0])
-        return ((values == neighbours) | xp.isnan(values)).all(axis=1, keepdims=True)
+    def repeated(some: PixelSample) -> Array:
+        values = some.read()
+        return ((values == some.neighbours()[0].read()) | xp.isnan(values)).all(
+            axis=1, keepdims=True
+        )
 
-    flat, (few, kept) = sample.reshape(-1), found.thinned(_PIXELS_TO_SHOW_REPEATS)
+    flat = sample.reshape(-1)
     sides = 2 * (at_extremes % bands) + (flat[at_extremes] == high[at_extremes % bands])
-    if bool(repeated(few, sample[kept]).any()):
-        xp.copyto(sample, np.nan, where=repeated(found, sample))
+    if bool(repeated(pixels.thinned(_PIXELS_TO_SHOW_REPEATS)).any()):
+        xp.copyto(sample, np.nan, where=repeated(pixels))
     if len(sides):
         flat[at_extremes[xp.bincount(sides)[sides] > 1]] = np.nan
     return sample

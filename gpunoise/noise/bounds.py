@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.engine.bands import Measurements
 from gpunoise.inputs import as_stored
-from gpunoise.noise.samples import counts_around, order_statistics
-from gpunoise.noise.survey import Survey
+from gpunoise.noise.samples import counts_around
+from gpunoise.ops.quantiles import order_statistics
 
 _OPEN = np.array([[-np.inf], [np.inf]])
 INWARD = np.array([[1.0], [-1.0]])
@@ -41,6 +42,17 @@ class Bounds:
     def any(self) -> bool:
         """Whether any band has a limit."""
         return bool(np.isfinite(self.limits).any())
+
+    def kept_by(self, measured: Measurements) -> "Bounds":
+        """These bounds on another scene, without those that its values pass."""
+        extremes, stored = measured.extremes, measured.cube.values.dtype
+        clipped, truncated = (
+            as_stored(side, stored) for side in (self.clipped_at, self.truncated_at)
+        )
+        # Another draw of truncated noise may reach a little further than the first did.
+        near = INWARD * (extremes - truncated) > -0.01 * np.ptp(extremes, axis=0)
+        truncated = INWARD * np.minimum(INWARD * truncated, INWARD * extremes)
+        return Bounds(_at(clipped, INWARD * (extremes - clipped) >= 0), _at(truncated, near))
 
 
 def _at(limits: HostArray, chosen: HostArray) -> HostArray:
@@ -126,18 +138,19 @@ def without_salt_and_pepper(
     return Bounds(_at(bounds.clipped_at, ~impulses), bounds.truncated_at)
 
 
-def given_bounds(bounds: Any, found: Survey, sample: Array) -> Bounds:
+def given_bounds(bounds: Any, measured: Measurements, sample: Array) -> Bounds:
     """The caller's (low, high): clipped on a side where values pile on it, else truncated."""
     limits = as_stored(
-        _parse(bounds, found.cube.shape[2])[:, found.active], found.cube.values.dtype
+        _parse(bounds, measured.cube.shape[2])[:, measured.active], measured.cube.values.dtype
     )
-    outside = np.argwhere(INWARD * (found.extremes - limits) < 0)
+    outside = np.argwhere(INWARD * (measured.extremes - limits) < 0)
     if len(outside):
         side, band = outside[0]
         raise ValueError(
-            f"The data lies outside the given bounds: band {found.active[band]} holds "
-            f"{found.extremes[side, band]:g}, {('below', 'above')[side]} {limits[side, band]:g}. "
-            "Widen the bounds, mark such values with nodata=, or leave bounds out."
+            f"The data lies outside the given bounds: band {measured.active[band]} holds "
+            f"{measured.extremes[side, band]:g}, {('below', 'above')[side]} "
+            f"{limits[side, band]:g}. Widen the bounds, mark such values with nodata=, or leave "
+            "bounds out."
         )
     pile, neighbour = _counts_at_edge(sample, limits)
     # One sensor treats all its bands alike, even those that seldom reach the limit.

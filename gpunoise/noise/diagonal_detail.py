@@ -13,9 +13,9 @@ from scipy.special import ndtr
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.backend.threads import map_chunks
-from gpunoise.noise.samples import order_statistics
 from gpunoise.ops.histogram_em import HistogramFit, histogram_em
 from gpunoise.ops.log_histogram import log_histogram
+from gpunoise.ops.quantiles import order_statistics
 from gpunoise.wavelets import Wavelet, dwt2
 
 COMPONENTS = 3

@@ -31,8 +31,8 @@ class ElementNoise:
     curve: HostArray
     """(3, bands): the coefficients of 1, t and t², where t = signal / `spread`."""
     spread: HostArray
-    moments: HostArray
-    """(3, bands): the means of 1, t and t² over the scene."""
+    variance: HostArray
+    """The mean of the curve over the scene."""
     share: HostArray
     share_at_clip: HostArray
     box: HostArray
@@ -41,6 +41,8 @@ class ElementNoise:
     clarity: HostArray
     information: HostArray
     """How much an average element tells, relative to one that is present and not bounded."""
+    moments: HostArray | None = None
+    """(3, bands): the means of 1, t and t² over the scene, while the curve is being fitted."""
 
     @classmethod
     def first(
@@ -49,20 +51,20 @@ class ElementNoise:
         """Constant noise, with a trace of outliers that can grow."""
         ones = np.ones_like(variance)
         trace = _FIRST_SHARE * ones
-        moments = np.stack([ones, 0 * ones, ones])
         return cls(
-            flat_curve(variance), spread, moments, trace, trace, extremes, bounds, ones, ones
+            flat_curve(variance), spread, variance, trace, trace, extremes, bounds, ones, ones
         )
 
     def with_signal(self, mean: HostArray, variance: HostArray) -> "ElementNoise":
         """On a scene whose bands have this mean and variance."""
         t = mean / self.spread
-        return replace(self, moments=np.stack([t**0, t, t**2 + variance / self.spread**2]))
+        moments = np.stack([t**0, t, t**2 + variance / self.spread**2])
+        return replace(self, moments=moments).with_given_curve(self.curve)
 
-    @property
-    def variance(self) -> HostArray:
-        """The mean over the scene."""
-        return np.maximum((self.curve * self.moments).sum(axis=0), self.curve[0] / 4)
+    def with_given_curve(self, curve: HostArray) -> "ElementNoise":
+        moments = np.c_[[1, 0, 1]] if self.moments is None else self.moments
+        variance = np.maximum((curve * moments).sum(axis=0), curve[0] / 4)
+        return replace(self, curve=curve, variance=variance)
 
     @property
     def depends_on_signal(self) -> bool:
@@ -134,7 +136,7 @@ class ElementNoise:
         )
         information = self.information.copy()
         information[bands] *= 1 - share
-        return replace(noise, information=information)
+        return replace(noise, information=information).with_given_curve(noise.curve)
 
     def with_curve(
         self, sums: HostArray, scale: HostArray, least: HostArray, most: HostArray
@@ -149,7 +151,7 @@ class ElementNoise:
         # No step shrinks the variance more than thirtyfold: the fit may have overfitted.
         bounded = np.clip(curve[0], np.maximum(least, self.curve[0] / 30), np.maximum(most, least))
         curve = np.where(bounded == curve[0], curve, flat_curve(bounded))
-        return replace(self, curve=curve)
+        return self.with_given_curve(curve)
 
 
 def flat_curve(variance: HostArray) -> HostArray:

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, Namespace, namespace, to_host
+from gpunoise.engine.bands import PixelSample
 from gpunoise.noise.bounds import Bounds
 from gpunoise.noise.gated_dct import gated_dct_levels
 from gpunoise.noise.planes import measure_planes
 from gpunoise.noise.samples import floored_inverse
-from gpunoise.noise.survey import Survey
 
 MAX_BANDS = 4096
 """Work across bands takes a matrix of bands × bands, and its eigenvectors."""
@@ -85,11 +85,15 @@ class FirstLevels(NamedTuple):
     """The share of the spread that the other bands cannot predict."""
 
 
-def first_levels(found: Survey, sample: Array) -> FirstLevels:
-    """Noise as what the other bands cannot explain, in the (pixels, bands) `sample`."""
+def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
+    """Noise as what the other bands cannot explain, in the (pixels, bands) `sample`.
+
+    The pixels `in_pictures` have their true neighbours, and show what is smooth.
+    """
+    pictures = in_pictures.measurements
     xp, observed = namespace(sample), ~namespace(sample).isnan(sample)
     # Divided by its range first, so that no square can overflow or vanish.
-    limits = found.limits
+    limits = pictures.limits
     low, span = limits[0], limits[1] - limits[0]
     counts = xp.maximum(observed.sum(axis=0), 1)
     means = xp.where(observed, sample - xp.asarray(low), 0).sum(axis=0) / counts + xp.asarray(low)
@@ -104,9 +108,10 @@ def first_levels(found: Survey, sample: Array) -> FirstLevels:
     residual, filters = _regress(covariance / np.outer(spread, spread), len(sample))
 
     # What the others cannot explain is still signal if it is smooth along rows and columns.
-    few, kept = found.thinned(_SMOOTHNESS_PIXELS)
-    values, observed = values[kept], observed[kept]
-    steps = [(values - centred(found.read(at))) * 0.5**0.5 for at in few.sample_neighbours()]
+    few = in_pictures.thinned(_SMOOTHNESS_PIXELS)
+    observed = ~xp.isnan(values := few.read())
+    values = centred(values)
+    steps = [(values - centred(other.read())) * 0.5**0.5 for other in few.neighbours()]
     to_residuals = xp.asarray(filters * spread / spread[:, None])
     seen = to_host(observed.sum(axis=0))
 
@@ -124,7 +129,7 @@ def first_levels(found: Survey, sample: Array) -> FirstLevels:
     noise, spread, ceiling = noise * span, spread * span, ceiling * span
     noise = np.minimum(noise, ceiling)
     if len(noise) < FEW_BANDS:
-        own = measure_planes(found.cube, gated_dct_levels, found.active)
+        own = measure_planes(pictures.cube, gated_dct_levels, pictures.active)
         noise = np.fmin(noise, own if len(noise) >= VERY_FEW_BANDS else np.nan_to_num(own))
     units = BandUnits(to_host(means), np.maximum(noise, NOISE_FLOOR * spread))
     return FirstLevels(units, spread, ceiling, residual)

@@ -104,8 +104,13 @@ class NoiseModel:
             )
         # Zero stands for an idle band, so a band without noise gets the least that there is.
         sigma = np.nan_to_num(np.maximum(np.broadcast_to(sigma, bands).astype(float), 1e-150))
+        return cls.white(bands, np.arange(bands), sigma)
+
+    @classmethod
+    def white(cls, bands: int, active: HostArray, sigma: HostArray, **known: Any) -> "NoiseModel":
+        """Noise of a constant level `sigma` in each of the `active` bands."""
         curve = np.outer(sigma**2, [1, 0, 0])
-        return cls.of_bands(bands, np.arange(bands), sigma=sigma, variance_curve=curve)
+        return cls.of_bands(bands, active, sigma=sigma, variance_curve=curve, **known)
 
     @property
     def depends_on_signal(self) -> bool:
@@ -134,10 +139,22 @@ class NoiseModel:
             if found.any()
         ]
 
-    def __repr__(self) -> str:
+    def least_sigma(self, low: HostArray, high: HostArray, bands: HostArray) -> HostArray:
+        """The lower of the noise levels that these `bands` have at the signals `low` and `high`."""
+        (a, b, c), away = (
+            self.variance_curve[bands].T,
+            np.stack([low, high]) - self.signal_mean[bands],
+        )
+        return np.sqrt(np.maximum(a + away * (b + away * c), 0).min(axis=0))
+
+    def summary(self) -> str:
+        """The bands, the level and the findings, in one line."""
         parts = [f"{len(self.sigma)} bands", f"median sigma {np.median(self.sigma):.4g}"]
-        parts += [f"subspace of {self.subspace_size}", *self.findings()]
-        return f"<NoiseModel: {', '.join(parts)}>"
+        parts += [f"subspace of {self.subspace_size}"] * (self.subspace_size > 0)
+        return ", ".join(parts + self.findings())
+
+    def __repr__(self) -> str:
+        return f"<NoiseModel: {self.summary()}>"
 
     def to_json(self) -> str:
         """Strict JSON, with a field on each line. Infinities and NaN are null."""

@@ -11,9 +11,10 @@ from scipy.ndimage import median_filter
 from scipy.special import expit
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.engine.constant_lines import LEAST_LENGTH
 
 PARTS = 4
-LEAST_LINES, LEAST_LENGTH = 16, 12
+LEAST_LINES = 16
 _TREND_LINES = 15
 """What so many lines side by side have in common belongs to the scene."""
 _SURE = 5.0

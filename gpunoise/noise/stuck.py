@@ -7,7 +7,8 @@ repeated value without limit and drag the band's fit with it. So they get zero w
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
-from gpunoise.noise.samples import counts_around, sorted_bands
+from gpunoise.noise.samples import counts_around
+from gpunoise.ops.quantiles import sorted_bands
 
 _LEAST_DISTINCT = 32
 """Coarser bands repeat their values anyway."""

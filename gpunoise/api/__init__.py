@@ -1,0 +1,1 @@
+"""Every public function, once. Each takes any kind of input, of any size."""

@@ -1,0 +1,238 @@
+"""The noise of a cube of many bands, learnt on a grid of its pixels.
+
+Each round replaces the data by values with plain Gaussian noise of the same information. Factor
+analysis of those gives the subspace, and the residuals against it give the noise.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpunoise.backend.arrays import HostArray, to_host
+from gpunoise.engine.constant_lines import LEAST_LENGTH
+from gpunoise.methods.auto.destriping import remove_stripes
+from gpunoise.methods.auto.first_look import FirstLook, FittedNoise
+from gpunoise.methods.auto.pixels import PixelModel
+from gpunoise.methods.auto.sample import GridSample
+from gpunoise.methods.auto.standard import StandardCube
+from gpunoise.methods.auto.subspace import most_rank
+from gpunoise.noise.bounds import find_truncation
+from gpunoise.noise.elements import ElementNoise, uneven_bands
+from gpunoise.noise.factors import LAGS, Factors, colouring, settle_factors
+from gpunoise.noise.impulses import Impulses, find_impulses
+from gpunoise.noise.levels import unexplained_levels
+from gpunoise.noise.stripes import LEAST_LINES
+
+MAX_ROUNDS = 20
+_SETTLED, _IMPATIENCE = 0.006, 1.2
+"""A step, in noise deviations, that ends the rounds. Real scenes never settle, so it grows."""
+_STRIPES_SETTLED = 0.02
+_PAIRS = 400
+_PROBES = 12
+_LEAST_PIXEL_CORRELATION = 0.04
+
+
+class GridFit(NamedTuple):
+    """The noise of a grid of pixels, and the spectra that it was judged against."""
+
+    mean: HostArray
+    loadings: HostArray
+    noise: FittedNoise
+
+
+class NoiseLearner:
+    """Learns from a `grid` of pixels, given the first `look` at blocks of the same scene."""
+
+    def __init__(self, look: FirstLook, grid: StandardCube) -> None:
+        self.look, self.cube, self.xp = look, grid, grid.xp
+        self.sample = GridSample(self.cube, look.noise.spread)
+        self.noise = replace(look.noise, information=np.maximum(self.sample.observed, 0.02))
+        self._lags, self._lower = np.zeros((LAGS, self.cube.bands)), np.ones(self.cube.bands)
+        self._seek_impulses_in = 0 if self.sample.complete else 1
+        """The round, once gaps no longer pass for them."""
+        self._has_impulses = np.zeros(self.cube.bands, bool)
+
+    def learn(self) -> GridFit:
+        cube, sample, given, before = self.cube, self.sample, self.look.given, None
+        jumped, moved = False, 0.0
+        for done in range(MAX_ROUNDS):
+            cube.progress("Measuring the noise", done, MAX_ROUNDS)
+            destripe = done < 2 or jumped or moved > _STRIPES_SETTLED
+            factors, mean, variance, moved = self._update_subspace(destripe)
+            model, jumped = self._update_noise(done, factors, mean, variance)
+            deviation = np.sqrt(self.noise.variance)
+            state = np.stack([mean, np.sqrt(np.maximum(variance, 0)), deviation])
+            if before is None:
+                agreed = np.abs(np.log(deviation / factors.levels)).max() < 0.15
+                settled = sample.complete and self.noise.is_plain and agreed and moved < 0.05
+            else:
+                steps = np.abs(state - before).max(axis=0) / deviation
+                step = max(np.quantile(steps, 0.9), steps.max() / 5, moved - _STRIPES_SETTLED)
+                settled = step < _SETTLED * _IMPATIENCE**done
+            if settled and not jumped and (before is None or done >= self._seek_impulses_in):
+                break
+            before = state
+
+        if given is not None and given.band_correlation.any():
+            self._lags = given.band_correlation[cube.measured.active].T
+        root = colouring(self._lags) if self._lags.any() else None
+        model = PixelModel(cube, model.mean, model.loadings, self.noise, root)
+        if given is not None and given.pixel_correlation.any():
+            between_pixels = given.pixel_correlation
+        else:
+            between_pixels = self._pixel_correlation(model)
+        noise = FittedNoise(self.noise, self._lags, between_pixels, factors.rank, cube.stripe_sizes)
+        return GridFit(model.mean, model.loadings, noise)
+
+    def _update_subspace(self, destripe: bool) -> tuple[Factors, HostArray, HostArray, float]:
+        """The factors, the bands' means and variances, and how far the stripes have moved."""
+        sample, shape, start, moved = self.sample, self.sample.shape, None, 0.0
+        axes = [n for n in (0, 1) if shape[n] >= LEAST_LINES and shape[1 - n] >= LEAST_LENGTH]
+        if axes and destripe:
+            # Strong stripes would pass for spectra, so they are sought without the lines' means.
+            start = self._factorise(sample.covariance_within_lines(axes), None)
+            grid = sample.values.reshape(shape), sample.present, sample.centre
+            moved = remove_stripes(self.cube, *grid, start.loadings, start.levels)
+        mean, variance, covariance = sample.moments()
+        factors = self._factorise(covariance, start if moved < 0.2 else None)
+        self._lags = factors.lags
+        return factors, mean, variance, moved
+
+    def _factorise(self, covariance: HostArray, start: Factors | None) -> Factors:
+        look, pixels, rank = self.look, self.sample.pixels, most_rank(self.sample.observed)
+        limits = look.least_variance, look.most_variance / self.noise.information
+        if start is not None:
+            return settle_factors(covariance, pixels, start.levels, start.lags, rank, limits)
+        alone = _first_levels(covariance, pixels, self._lags)
+        factors = settle_factors(covariance, pixels, alone * self._lower, self._lags, rank, limits)
+        # The next round starts as far below the regression as this one ended.
+        if self._lags.any() == factors.lags.any():
+            self._lower = np.clip(factors.levels / alone, 0.5, 1)
+        return factors
+
+    def _update_noise(
+        self, done: int, factors: Factors, mean: HostArray, variance: HostArray
+    ) -> tuple[PixelModel, bool]:
+        """Weigh the sample once. Returns its model, and whether impulses have just been found."""
+        look, sample, noise, loadings = self.look, self.sample, self.noise, factors.loadings
+        if done == 0:
+            loadings = loadings / np.maximum(sample.observed, 0.1)[:, None]
+            noise = noise.with_given_curve(noise.curve * factors.levels**2)
+        noise = noise.with_signal(mean, (variance - noise.variance / noise.information).clip(0))
+        root = factors.root if factors.lags.any() else None
+        model = PixelModel(self.cube, mean, loadings, noise, root)
+        sums = sample.weigh(model)
+        if done == 0 and sample.complete:
+            noise = self._with_truncation(noise, model)
+        found = self._dense_impulses(model, noise, sums) if done == self._seek_impulses_in else None
+        if found is not None:
+            # Once these are out of the way, the predictions may show more.
+            self._seek_impulses_in += 3 * (not self._has_impulses.any())
+            self._has_impulses[found.bands] = True
+            model, sums = self._with_impulses(model, noise, found)
+            noise = model.noise
+
+        noise = noise.with_outliers(sums, sample.pixels)
+        # The more a band's fit rests on the band itself, the less its residuals can tell.
+        floor = factors.levels**2 * noise.information * np.clip(2 * model.leverage, 0.2, 1)
+        scale = sample.pixels / max(sample.pixels - 1 - model.rank, 1) / model.exposure
+        least = np.maximum(look.least_variance, floor)
+        self.noise = self._with_given(noise.with_curve(sums, scale, least, look.most_variance))
+        if self.noise.depends_on_signal:
+            sample.emphasise(model)
+        return model, found is not None
+
+    def _dense_impulses(
+        self, model: PixelModel, noise: ElementNoise, sums: HostArray
+    ) -> Impulses | None:
+        cube, sample, suspect = self.cube, self.sample, uneven_bands(sums)
+        if self._has_impulses.any():
+            suspect |= noise.variance > 2 * np.median(noise.variance[self._has_impulses])
+        suspect &= ~self._has_impulses & np.isinf(noise.bounds.limits).all(axis=0)
+        # Impulses that leave a band fairly clean stand out, and EM finds them.
+        suspects = np.flatnonzero(suspect & (noise.spread**2 < 25 * noise.variance))
+        if not len(suspects) or sample.pixels < 500 or model.rank > cube.bands // 3:
+            return None
+        coefficients = model.project(sample.values)
+
+        def search(bands: HostArray) -> Impulses:
+            chosen, leverage = self.xp.asarray(bands), model.leverage[bands]
+            own = sample.values.take(chosen, axis=1) - cube.send(model.mean[bands])
+            fit = coefficients @ cube.send((model.basis * model.shrinkage)[bands].T)
+            from_others = (fit - cube.send(leverage) * own) / cube.send(1.001 - leverage)
+            found = find_impulses(sample.data.take(chosen, axis=1), from_others)
+            return found._replace(bands=bands[found.bands])
+
+        # Photon noise and speckle make every band suspect, so a few are tried first.
+        probes = suspects[:: max(1, len(suspects) // _PROBES)]
+        found = search(probes)
+        if len(found.bands) and len(probes) < len(suspects):
+            found = search(suspects)
+        return found if len(found.bands) else None
+
+    def _with_impulses(
+        self, model: PixelModel, noise: ElementNoise, found: Impulses
+    ) -> tuple[PixelModel, HostArray]:
+        """`model` set right for the bands whose contrast the impulses had lowered, and its sums."""
+        cube, sample, mean, loadings = self.cube, self.sample, model.mean.copy(), model.loadings
+        loadings[found.bands] *= found.gain[:, None]
+        mean[found.bands] = found.offset
+        noise = noise.with_impulses(found.bands, found.share, found.box, found.variance)
+        # The first weighing tells how much information is left, which the second needs.
+        sums = sample.weigh(PixelModel(cube, mean, loadings, noise, model.root), afresh=True)
+        noise = noise.with_outliers(sums, sample.pixels)
+        model = PixelModel(cube, mean, loadings, noise, model.root)
+        return model, sample.weigh(model)
+
+    def _with_given(self, noise: ElementNoise) -> ElementNoise:
+        """The caller's curves, in the bands where weights could be trusted to them."""
+        if self.look.given is None:
+            return noise
+        given = noise.with_given_curve(self.look.given_curve())
+        credible = np.abs(np.log(given.variance / noise.variance)) < np.log(2)
+        return noise.with_given_curve(np.where(credible, given.curve, noise.curve))
+
+    def _with_truncation(self, noise: ElementNoise, model: PixelModel) -> ElementNoise:
+        xp, data = self.xp, self.sample.data[:: max(1, len(self.sample.data) // 2500)]
+        data = data[xp.flatnonzero(~xp.isnan(data[:, 0]))]
+        if not len(data):
+            return noise
+        box, fit = self.look.noise.box, model.signal(model.project(data))
+        cut = find_truncation(noise.bounds, box, data, fit, np.sqrt(noise.variance)).truncated_at
+        # Counts end sharply too, but on a value that recurs.
+        ends = xp.stack([(data == end).sum(axis=0) for end in (data.min(axis=0), data.max(axis=0))])
+        cut = np.where(to_host(ends) > 2, noise.bounds.truncated_at, cut)
+        return replace(noise, bounds=replace(noise.bounds, truncated_at=cut))
+
+    def _pixel_correlation(self, model: PixelModel) -> HostArray:
+        """From the signs of the residuals, which neither outliers nor uneven noise can sway."""
+        cube, xp, correlation = self.look.cube, self.xp, np.zeros((2, 2))
+        inside = np.argwhere(cube.measured.occupied)
+        rows, cols = inside[:: max(1, len(inside) // max(_PAIRS, (1 << 16) // cube.bands)) | 1].T
+        down, across = (
+            np.r_[at[2:] - at[:-2] == 2, False, False] for at in cube.measured.tile.lines
+        )
+        kept = down[rows] & across[cols]
+        if kept.sum() * (cube.bands - model.rank) < 2000:
+            return correlation
+        steps = np.array([[0, 1, 2, 0, 0], [0, 0, 0, 1, 2]])[:, :, None]
+        window = xp.asarray(rows[kept] + steps[0]), xp.asarray(cols[kept] + steps[1])
+        data, shift = cube.read_spectra(window)
+        absent = xp.isnan(data)
+        values = model.gaussianise(data, shift, 2)
+        signs = xp.where(absent, 0, xp.sign(values - model.signal(model.project(values))))
+        signs = signs.reshape(5, -1, cube.bands)
+        products = signs[1:] * signs[0]
+        agree, count = to_host(xp.stack([products.sum(axis=1), xp.abs(products).sum(axis=1)]))
+        # The median over bands passes over those with stripes, or with pictures of their own.
+        correlation = np.sin(np.pi / 2 * np.median(agree / np.maximum(count, 1), axis=1))
+        return (correlation * (correlation > _LEAST_PIXEL_CORRELATION)).reshape(2, 2).astype(float)
+
+
+def _first_levels(covariance: HostArray, pixels: float, lags: HostArray) -> HostArray:
+    """Levels from regression err upward, from where factor analysis converges safely."""
+    levels = unexplained_levels(covariance, int(pixels))
+    if lags.any():
+        levels *= np.linalg.norm(np.linalg.inv(colouring(lags)), axis=0)
+    return np.maximum(levels, 1e-30)

@@ -1,0 +1,231 @@
+"""The default method: its settings, and the order of its steps."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array
+from gpunoise.engine.bands import ActiveBands, Measurements
+from gpunoise.engine.budget import Footprint
+from gpunoise.engine.excerpts import ExcerptSize
+from gpunoise.engine.executor import Executor
+from gpunoise.engine.inpainting import inpaint
+from gpunoise.engine.line_table import LineTable
+from gpunoise.engine.source import Source
+from gpunoise.engine.survey import Survey
+from gpunoise.engine.tile import Tile
+from gpunoise.engine.tiling import Overlap
+from gpunoise.methods.auto.cubes import SubspaceFilter, floats_per_pixel
+from gpunoise.methods.auto.first_look import first_look
+from gpunoise.methods.auto.learning import NoiseLearner
+from gpunoise.methods.auto.mending import MendedPicture, PictureAlike
+from gpunoise.methods.auto.model import AutoModel
+from gpunoise.methods.auto.pictures import PictureDenoiser
+from gpunoise.methods.auto.scene_passes import MomentPlan, SceneView, find_stripes
+from gpunoise.methods.auto.standard import on_lines
+from gpunoise.methods.auto.subspace import SceneSums, Subspace, can_blur
+from gpunoise.methods.auto.writing import Writer
+from gpunoise.methods.interface import GivenNoiseSettings, Method
+from gpunoise.noise import in_pictures
+from gpunoise.noise.estimators import MEASURING, picture_excerpt
+from gpunoise.noise.levels import FEW_BANDS, FEW_PIXELS
+from gpunoise.noise.line_sums import LineSums, StripeFinder, sum_lines
+from gpunoise.ops.wavelet_filter import wavelet_filter
+from gpunoise.progress import Progress
+
+EFFORTS = ("low", "normal", "high")
+# Reference patches lie 2, 3 or 4 apart, and twice that in a faint picture at half its size.
+CUBE_OVERLAP, PICTURE_OVERLAP = Overlap(12, 12), Overlap(48, 24)
+_FLOATS_PER_PICTURE = 14
+_USUAL_RANK = 40
+_FLOATS_WHILE_LEARNING = 5
+_BLOCK_ELEMENTS, _PICTURE_ELEMENTS = 1 << 21, 1 << 20
+_VIEW = "auto"
+
+
+def _footprint(source: Source, model: AutoModel | None) -> Footprint:
+    """Before there is a `model`, that of a usual one."""
+    bands, size = source.shape[2], source.result_dtype.itemsize
+    working = 4 if model is None else model.dtype.itemsize
+    if bands < FEW_BANDS if model is None else not model.shares_spectra:
+        return Footprint(PICTURE_OVERLAP, bands * (size + working * _FLOATS_PER_PICTURE) + 64)
+    rank = min(bands // 4, _USUAL_RANK) if model is None else model.spectra.shape[1]
+    floats = floats_per_pixel(rank, True) + bands * (working > size)
+    return Footprint(CUBE_OVERLAP, bands * size + working * floats)
+
+
+@dataclass(frozen=True)
+class AutoDenoiser:
+    view: SceneView
+    effort: str
+    fill: bool
+
+    def footprint(self, source: Source) -> Footprint:
+        return _footprint(source, self.view.model)
+
+    def denoise(self, measured: Measurements, progress: Progress) -> Array:
+        model = self.view.model
+        if model.shares_spectra:
+            seen = self.view.gaussianise(measured.tile, progress)
+            cube, output = seen.cube, seen.output
+            estimate = SubspaceFilter(model, seen).denoise(self.effort, self.fill)
+            measured.tile.buffers.clear()
+            del seen
+        else:
+            cube = self.view.standardise(measured, progress)
+            estimate = PictureDenoiser(model, cube).denoise(self.effort, self.fill)
+            output = cube.xp.empty(measured.cube.shape, measured.cube.dtype)
+        Writer(cube, model, estimate, output, self.fill).write()
+        return output
+
+
+@dataclass(frozen=True, eq=False)
+class Auto(GivenNoiseSettings, Method[AutoModel]):
+    """A blind noise model, a spectral subspace and a non-local filter."""
+
+    model_type = AutoModel
+    apply_settings = ("effort", "fill")
+    seeks_dead_lines = reports_noise = True
+    effort: str = "normal"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.effort not in EFFORTS:
+            raise ValueError(
+                f"Unknown effort {self.effort!r}. Choose one of: {', '.join(EFFORTS)}."
+            )
+
+    def footprint(self, source: Source) -> Footprint:
+        return _footprint(source, None)
+
+    def excerpts(self, source: Source, allowed_bytes: float) -> tuple[ExcerptSize, ...]:
+        bands = source.shape[2]
+        return (
+            picture_excerpt(bands, _PICTURE_ELEMENTS if bands < FEW_BANDS else _BLOCK_ELEMENTS),
+        )
+
+    def fit_bytes(self, source: Source, allowed_bytes: float) -> int:
+        sizes = ExcerptSize.grid(source.shape[2]), *self.excerpts(source, allowed_bytes)
+        elements = sum(size.elements(source.shape) for size in sizes)
+        return _FLOATS_WHILE_LEARNING * source.result_dtype.itemsize * elements
+
+    def fit(self, survey: Survey, executor: Executor) -> AutoModel | None:
+        if survey.occupied < FEW_PIXELS:
+            return None
+        bands = survey.bands
+        dead_lines = survey.dead_lines_in(bands, executor.source.result_dtype)
+        model = executor.call(
+            MEASURING, partial(self._learn_noise, bands, dead_lines), *survey.excerpts
+        )
+        view = SceneView(model, bands, dead_lines)
+        if model.shares_spectra:
+            blocks = survey.excerpts[-1]
+            plan = MomentPlan.of(
+                survey, can_blur(Measurements(blocks, bands).occupied, len(bands.indices))
+            )
+            view, moments = find_stripes(view, executor, plan)
+            assert moments is not None
+            model = executor.call(
+                "Finding the spectra",
+                partial(_with_spectra, view, moments, survey.occupied),
+                blocks,
+            )
+        else:
+            view = _with_picture_stripes(view, executor)
+        survey.passes[_VIEW] = view
+        return model
+
+    def _learn_noise(
+        self,
+        bands: ActiveBands,
+        dead_lines: tuple[LineTable, LineTable],
+        grid: Tile,
+        blocks: Tile,
+        progress: Progress,
+    ) -> AutoModel:
+        look = first_look(
+            Measurements(blocks, bands), self.given_noise(grid.cube.shape[2]), dead_lines, progress
+        )
+        if not look.shares_spectra:
+            picture = MendedPicture(look)
+            energies, axes = np.linalg.eigh(picture.covariance)
+            return AutoModel.of(look, picture.noise, picture.mean, axes * np.sqrt(energies.clip(0)))
+        measured = Measurements(grid, bands)
+        faults = replace(look.cube.faults, dead_lines=on_lines(dead_lines, measured, np.nan))
+        fit = NoiseLearner(
+            look, replace(look.cube, measured=measured, faults=faults, offsets=[None, None])
+        ).learn()
+        return AutoModel.of(look, fit.noise, fit.mean, fit.loadings)
+
+    def prepare(
+        self, model: AutoModel, bands: ActiveBands, survey: Survey, executor: Executor
+    ) -> AutoDenoiser:
+        if (view := survey.passes.get(_VIEW)) is None:
+            view = SceneView(
+                model, bands, survey.dead_lines_in(bands, executor.source.result_dtype)
+            )
+            view = (
+                find_stripes(view, executor).view
+                if model.shares_spectra
+                else _with_picture_stripes(view, executor)
+            )
+        return AutoDenoiser(replace(view, model=model), self.effort, self.fills_gaps)
+
+
+def _with_spectra(
+    view: SceneView, moments: SceneSums, pixels: int, blocks: Tile, progress: Progress
+) -> AutoModel:
+    seen, model = view.gaussianise(blocks, progress), view.model
+    subspace = Subspace(
+        model.pixel_model(seen.cube, True), model.lags, model.noise.pixel_correlation, moments
+    )
+    final, units = subspace.model, model.units
+    coefficients = final.project(seen.values.reshape(-1, seen.cube.bands)).reshape(
+        *seen.present.shape, -1
+    )
+    if not seen.present.all():
+        coefficients = inpaint(coefficients, seen.cube.xp.asarray(seen.present[:, :, None]))
+    variances = seen.cube.send(np.diag(final.coefficient_noise(np.ones(seen.cube.bands))))
+    if final.noise.depends_on_signal:
+        relative = final.relative_variance(coefficients.reshape(-1, final.rank))
+        variances = variances * relative.reshape(*seen.present.shape, 1)
+    pilot = wavelet_filter(coefficients, 1.5 * variances)
+    refined = subspace.refined_basis(seen.values, seen.present, pilot, pixels)
+    return replace(
+        model,
+        noise=replace(model.noise, subspace_size=final.rank),
+        mean=final.mean * units.scale + units.offset,
+        spectra=final.loadings * units.scale[:, None],
+        refined_spectra=refined * np.sqrt(final.strengths) * units.scale[:, None],
+    )
+
+
+def _with_picture_stripes(view: SceneView, executor: Executor) -> SceneView:
+    shape, levels = executor.source.shape, np.ones(len(view.bands.indices))
+    if not in_pictures.can_have_stripes(shape):
+        return view
+    finder = StripeFinder(
+        shape,
+        len(levels),
+        view.model.dtype,
+        lambda _, __, seen: in_pictures.stripes_in(seen, levels),
+    )
+    cuts = executor.cuts(_footprint(executor.source, view.model)._replace(overlap=Overlap(8)))
+    for cut, sums in executor.map("Seeking stripes", partial(_picture_lines, view, shape), cuts):
+        finder.add(cut.core, sums)
+    return replace(view, stripes=finder.stripes())
+
+
+def _picture_lines(
+    view: SceneView, shape: tuple[int, ...], tile: Tile, progress: Progress
+) -> list[LineSums]:
+    cube = view.standardise(Measurements(tile, view.bands), progress)
+    picture = PictureAlike(cube, view.model.element_noise(cube))
+    return sum_lines(
+        tile,
+        shape,
+        picture.values,
+        np.ones(tile.cube.shape[:2], bool),
+        cube.send(np.zeros(cube.bands)),
+    )

@@ -1,0 +1,205 @@
+"""Each pixel's posterior in a spectral subspace."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray
+from gpunoise.methods.auto.standard import StandardCube
+from gpunoise.noise.elements import MARGIN, ElementNoise
+from gpunoise.ops.inlier_weights import Weights, band_table, inlier_weights
+from gpunoise.ops.row_posteriors import RowPosteriors, packed_products, row_posteriors
+
+_WEAK_PRIOR = 0.01
+_FAR_OUT, _GROSS = 5.0, 15.0
+_MOST_EXACT_RANK = 24
+"""Above it, a posterior for every pixel is costly, and gains little on noise so faint."""
+_EMPHASIS_FLOOR = 0.5
+
+
+class Fit(NamedTuple):
+    """(pixels, bands) arrays, or ones that broadcast to that."""
+
+    signal: Array
+    variance: Array
+    sources: tuple[Array, Array] | None
+    """The weight and target that it came from."""
+
+
+class PixelModel:
+    """signal = mean + basis · coefficients, whose noise is about 1 and prior `strengths`.
+
+    `loadings` times its transpose is the signal's covariance, and `root` times its transpose the
+    noise's correlation between bands.
+    """
+
+    def __init__(
+        self,
+        cube: StandardCube,
+        mean: HostArray,
+        loadings: HostArray,
+        noise: ElementNoise,
+        root: HostArray | None,
+    ) -> None:
+        self.cube, self.xp, self.mean, self.noise, self.root = cube, cube.xp, mean, noise, root
+        precisions = noise.information / noise.variance
+        scale = np.sqrt(precisions)[:, None]
+        directions, deviations, _ = np.linalg.svd(loadings * scale, full_matrices=False)
+        self.basis, self.strengths = directions / scale, np.maximum(deviations**2, 1e-3)
+        self.rank = len(deviations)
+        mild = self.rank > _MOST_EXACT_RANK and noise.information.mean() > 0.9
+        self.is_linear = noise.is_plain or mild
+        """Whether only odd pixels get weights of their own."""
+        self.projector = self.basis * precisions[:, None]
+        """(bands, rank): takes a centred spectrum to its coefficients."""
+        self.shrinkage = shrinkage = self.strengths / (1 + self.strengths)
+        self.leverage = directions**2 @ shrinkage
+        self.exposure = np.ones(len(mean))
+        """How much of the noise's variance a prediction from other bands leaves."""
+        if root is not None:
+            # Weights ignore the correlation, which costs little for smooth spectra.
+            leaving = np.eye(len(mean)) - directions * shrinkage @ directions.T
+            self.exposure = ((leaving @ root) ** 2).sum(axis=1) / (leaving**2).sum(axis=1)
+            precisions = precisions / self.exposure
+        self.table = band_table(self.xp, cube.dtype, noise.parameters(self.exposure))
+
+        products, to_variance = packed_products(self.basis)
+        send, self.packed = cube.send, products.shape[1]
+        self._mean, self._basis, self._projector = map(send, (mean, self.basis.T, self.projector))
+        self._products = send(np.vstack([products.T, self.basis.T * mean]))
+        self._to_variance = send(to_variance.T)
+        self._shrunk_basis = send(self.basis.T * shrinkage[:, None])
+        self._nominal = send(np.stack([precisions, self.leverage / precisions]))
+        self._priors = send(np.stack([1 / self.strengths, np.full(self.rank, _WEAK_PRIOR)]))
+        # Until outliers are told apart, they are part of the noise.
+        astray = noise.share + noise.share_at_clip
+        distance = np.minimum(np.ptp(noise.box, axis=0) ** 2 / 4, 100 * noise.spread**2)
+        self._unsorted = send(1 / (noise.variance + 4 * astray * distance))
+        self._reach = send(cube.widened_limits(1))
+        self._far_out = send(_FAR_OUT * np.sqrt(noise.variance))
+        # The mean over bands of a pixel's variance over the band's, as a quadratic in coefficients.
+        a, b, c = noise.curve / noise.variance / len(mean)
+        t, slopes = mean / noise.spread, self.basis / noise.spread[:, None]
+        linear = np.r_[(b + 2 * c * t) @ slopes, np.sum(a + t * (b + c * t))]
+        self._relative_variance = send(linear), send(slopes.T * c @ slopes)
+
+    @property
+    def loadings(self) -> HostArray:
+        return self.basis * np.sqrt(self.strengths)
+
+    @property
+    def levels(self) -> HostArray:
+        """Of the noise in gaussianised values."""
+        return np.sqrt(self.noise.variance / self.noise.information)
+
+    def coefficient_noise(self, ratio: HostArray) -> HostArray:
+        """The covariance of `project`'s noise, were each band's variance `ratio` times as large."""
+        noise = self.noise
+        spread = self.projector * np.sqrt(ratio * noise.variance / noise.information)[:, None]
+        spread = spread if self.root is None else self.root.T @ spread
+        return spread.T @ spread
+
+    def project(self, values: Array) -> Array:
+        """(pixels, rank): the coefficients of complete spectra under equal weights."""
+        return (values - self._mean) @ self._projector
+
+    def signal(self, coefficients: Array) -> Array:
+        signal = coefficients @ self._basis
+        signal += self._mean
+        return signal
+
+    def linear_fit(self, values: Array) -> Fit:
+        """The fit to complete spectra, with one weight for each band."""
+        (weight, variance), coefficients = self._nominal, self.project(values)
+        if self.noise.depends_on_signal:
+            relative = self.relative_variance(coefficients)[:, None]
+            weight, variance = weight / relative, variance * relative
+        signal = coefficients @ self._shrunk_basis + self._mean
+        return Fit(signal, variance, (weight, weight * values))
+
+    def first_fit(self, data: Array, shift: Array | None) -> Fit:
+        """The fit to spectra with gaps, before anything is known of their outliers."""
+        xp, absent = self.xp, self.xp.isnan(data)
+        weight, values = ~absent * self._unsorted, xp.where(absent, 0, _less(data, shift))
+        fit = self.fit(weight, target := weight * values)
+        # A gross outlier drags the fit so far that all bands would seem outliers, so it goes first.
+        misfit = xp.abs(values - fit.signal)
+        misfit *= xp.sqrt(weight)
+        at = xp.flatnonzero(misfit.max(axis=1) > _GROSS)
+        if not len(at):
+            return fit
+        misfit, values, start = misfit[at], values[at], weight[at]
+        count = (start > 0).sum(axis=1, keepdims=True).astype(misfit.dtype)
+        for _ in range(4):
+            scale = xp.maximum(3 * misfit.sum(axis=1, keepdims=True) / count, _FAR_OUT)
+            trust = start / (1 + (misfit / scale) ** 2) ** 3
+            better = self.fit(trust, trust * values)
+            misfit = xp.abs(values - better.signal) * xp.sqrt(start)
+            start = xp.where(misfit > 2 * scale, 0, start)
+            misfit *= start > 0
+        fit.signal[at], fit.variance[at] = better.signal, better.variance
+        weight[at], target[at] = trust, trust * values
+        return fit
+
+    def fit(self, weight: Array, target: Array) -> Fit:
+        posterior = self.solve(weight, target)
+        variance = posterior.covariance[0].T @ self._to_variance
+        return Fit(self.signal(posterior.mean[0].T), variance, (weight, target))
+
+    def solve(self, weight: Array, target: Array, around: Array | None = None) -> RowPosteriors:
+        """Under the scene's prior, or a weak one `around` some (pixels, rank) coefficients."""
+        sums = self._products @ weight.T
+        information = self._basis @ target.T - sums[self.packed :]
+        if around is not None:
+            information += _WEAK_PRIOR * around.T
+        prior = self._priors[:1] if around is None else self._priors[1:]
+        return row_posteriors(sums[None, : self.packed], information[None], prior)
+
+    def weigh(self, data: Array, shift: Array | None, fit: Fit, rounds: int = 1) -> Weights:
+        """Weigh `data` against `fit`, and in each further round against the fit that follows."""
+        weights = inlier_weights(data, fit.signal, fit.variance, self.table, fit.sources, shift)
+        if rounds == 1:
+            return weights
+        return self.weigh(data, shift, self.fit(weights.weight, weights.target), rounds - 1)
+
+    def relative_variance(self, coefficients: Array) -> Array:
+        """(pixels,): the mean over bands of a pixel's noise variance over the scene's."""
+        linear, quadratic = self._relative_variance
+        varying = ((coefficients @ quadratic + linear[:-1]) * coefficients).sum(axis=1)
+        return self.xp.maximum(varying + linear[-1], 0) + MARGIN
+
+    def emphasis(self, values: Array) -> Array:
+        """(pixels,): weights under which bright, noisy pixels do not drown the others."""
+        return 1 / (self.relative_variance(self.project(values)) + _EMPHASIS_FLOOR)
+
+    def within_reach(self, values: Array) -> Array:
+        """Limit `values`, in place. Where a band says nothing, its fit could run away."""
+        self.xp.maximum(values, self._reach[0], out=values)
+        return self.xp.minimum(values, self._reach[1], out=values)
+
+    def gaussianise(self, data: Array, shift: Array | None, rounds: int) -> Array:
+        """(pixels, bands) `data` as if it had plain noise only. Empty pixels are the mean."""
+        xp = self.xp
+        if not self.is_linear:
+            weights = self.weigh(data, shift, self.first_fit(data, shift), rounds)
+            return self.within_reach(weights.gaussianised)
+        values = _less(data, shift)
+        misfit = self.signal(coefficients := self.project(values))
+        misfit -= values
+        if self.noise.depends_on_signal:
+            misfit /= xp.sqrt(self.relative_variance(coefficients))[:, None]
+        odd = xp.flatnonzero(~(xp.abs(misfit, out=misfit) < self._far_out).all(axis=1))
+        if len(odd):
+            data, shift = data[odd], None if shift is None else shift[odd]
+            values = values.copy()
+            values[odd] = self._mean
+            some = xp.flatnonzero(~xp.isnan(data).all(axis=1))
+            if len(some):
+                data, shift = data[some], None if shift is None else shift[some]
+                fit = self.first_fit(data, shift)
+                values[odd[some]] = self.weigh(data, shift, fit, rounds).gaussianised
+        return values
+
+
+def _less(data: Array, shift: Array | None) -> Array:
+    return data if shift is None else data - shift

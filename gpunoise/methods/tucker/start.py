@@ -1,0 +1,114 @@
+"""Where the fit starts: which bounds, stuck values and mixture a pixel sample supports."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpunoise.backend.arrays import namespace, to_host
+from gpunoise.engine.bands import Measurements
+from gpunoise.methods.tucker.search import MAX_ROUNDS, SETTLED, Search, Trial
+from gpunoise.methods.tucker.settings import Settings
+from gpunoise.methods.tucker.spectral import Start, fit_pixels
+from gpunoise.noise.bounds import find_clipping, find_truncation, given_bounds
+from gpunoise.noise.mixture import MixturePosterior
+from gpunoise.noise.stuck import drop_stuck, find_stuck_values
+from gpunoise.ops.responsibilities import responsibilities
+
+COMPONENTS = 4
+
+
+def find_start(measured: Measurements, settings: Settings) -> Start:
+    """The spectral model that the sample supports best."""
+    sample = measured.sample().read()
+    search = Search(measured, sample, settings)
+    trial = search.first_trial()
+    if settings.bounds is None or settings.bounds_are_found:
+        # In standard units, an element's posterior variance is its leverage on its own fit.
+        from_others = search.restore(replace(trial, fit=trial.fit - trial.variance * trial.data))
+        # Even a model without bounds must not take clipped values for stuck ones.
+        bounds = find_clipping(measured.extremes, sample, from_others, trial.deviations)
+    else:
+        bounds = given_bounds(settings.bounds, measured, sample)
+    stuck = np.full(measured.extremes.shape, np.nan)
+    if settings.repair_stuck and search.learns_levels:
+        stuck = find_stuck_values(sample, bounds.clipped_at)
+    if np.isfinite(stuck).any():
+        drop_stuck(sample, measured.cube.xp.asarray(stuck.astype(sample.dtype)))
+        search = Search(measured, sample, settings)
+        trial = search.first_trial()
+    if settings.bounds is not None:
+        trial = trial.with_model(bounds=bounds)
+    best = search.settle(trial.with_model(stuck=stuck))
+    if settings.bounds_are_found:
+        best = _with_truncation(search, best)
+    if settings.components is None:
+        best = _gaussian_or_mixture(search, best)
+    elif settings.components > 1:
+        # Spare components let each band find its own scale without sticking on the way.
+        best = search.settle(_with_components(best, max(settings.components, COMPONENTS)))
+        best = search.settle(
+            best.with_model(mixture=best.model.mixture.merged(settings.components))
+        )
+    return Start(best.model, _passes_needed(best))
+
+
+def _with_truncation(search: Search, trial: Trial) -> Trial:
+    bounds = find_truncation(
+        trial.model.bounds,
+        search.measured.extremes,
+        search.sample,
+        search.restore(trial),
+        trial.deviations,
+    )
+    if np.isinf(bounds.truncated_at).all():
+        return trial
+    return search.settle(trial.with_model(bounds=bounds))
+
+
+def _gaussian_or_mixture(search: Search, gaussian: Trial) -> Trial:
+    if gaussian.model.holds_noise or not _has_heavy_tails(search, gaussian):
+        return gaussian
+    mixed = search.settle(_with_components(gaussian, COMPONENTS), rounds=5)
+    # Under speckle, large residuals mark bright pixels and not outliers. A mixture then
+    # fits the histogram better and the signal worse.
+    if _instability(gaussian) < 0.9 * _instability(mixed):
+        return gaussian
+    mixed = search.settle(mixed)
+    mixture = mixed.model.mixture.merged()
+    distinct = mixture.precisions.max() > 4 * mixture.precisions.min()
+    return mixed.with_model(mixture=mixture) if distinct else gaussian
+
+
+def _has_heavy_tails(search: Search, trial: Trial) -> bool:
+    """Whether some bands' residuals have clearly more kurtosis than Gaussian noise."""
+    squares = search.xp.where(search.observed, trial.data - trial.fit, 0) ** 2
+    second, fourth = search.band_means(squares), search.band_means(squares * squares)
+    excess = fourth / np.maximum(second**2, 1e-30) - 3
+    return bool(np.maximum(excess - 4 * np.sqrt(24 / search.counts), 0).mean() > 0.02)
+
+
+def _with_components(trial: Trial, components: int) -> Trial:
+    deviations = np.geomspace(0.3, 3, components)
+    mixture = MixturePosterior.even(deviations, trial.model.mixture.concentration.sum(axis=0))
+    return trial.with_model(mixture=mixture).with_refined_mixture(8)
+
+
+def _instability(trial: Trial) -> float:
+    """The share of its variance by which a band's fit differs between the even and odd bands'."""
+    xp, start = namespace(trial.data), Start(trial.model, 4)
+    odd = xp.arange(trial.data.shape[1]) % 2 == 1
+    first, second = (start.first_fit(xp.where(half, np.nan, trial.data))[0] for half in (odd, ~odd))
+    gaps, sizes = (to_host((part * part).mean(axis=0)) for part in (first - second, first + second))
+    return float(np.exp(np.mean(np.log((gaps + 1e-30) / (sizes + 1e-30)))))
+
+
+def _passes_needed(trial: Trial) -> int:
+    """How many reweighting passes settle the sample from scratch. Every pixel gets as many."""
+    start = Start(trial.model, 0)
+    fitted = start.first_fit(trial.data)
+    for passes in range(MAX_ROUNDS):
+        before = fitted[0]
+        fitted = fit_pixels(trial.model.basis, responsibilities(trial.data, *fitted, start.table))
+        if float((start.band_precisions * (fitted[0] - before) ** 2).mean()) < SETTLED / 4:
+            return passes
+    return MAX_ROUNDS

@@ -1,1 +1,0 @@
-"""The public entry points, for scenes of any size: tiles, streaming, Dask and xarray."""
