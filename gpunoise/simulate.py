@@ -114,6 +114,7 @@ class _Draw:
 
 _NOISES: dict[str, Callable[[_Draw], Array]] = {
     "gaussian": _Draw.gaussian,
+    "faint": _Draw.gaussian,
     "non-iid": _Draw.non_iid,
     "mixed": _Draw.mixed,
     "speckle": _Draw.speckle,
@@ -123,6 +124,7 @@ _NOISES: dict[str, Callable[[_Draw], Array]] = {
     "correlated": _Draw.correlated,
     "resampled": _Draw.gaussian,
 }
+_SIGMAS = {"faint": 0.01, "clipped": 0.15, "truncated": 0.15}
 CASES = tuple(_NOISES)
 """The names that `noise_case` takes."""
 
@@ -139,16 +141,16 @@ def noise_case(
 ) -> Simulation:
     """Scale each band of `cube` to [0, 1], add the noise named `case`, and return both cubes.
 
-    `sigma` is the Gaussian deviation: by default 0.15 for "clipped" and "truncated", else 0.05.
-    "non-iid" and "mixed" draw their own for each band. `interpolation`, "nearest" or
-    "bilinear", is how "resampled" turns both cubes by 20°.
+    `sigma` is the Gaussian deviation: by default 0.01 for "faint", 0.15 for "clipped" and
+    "truncated", else 0.05. "non-iid" and "mixed" draw their own for each band. `interpolation`,
+    "nearest" or "bilinear", is how "resampled" turns both cubes by 20°.
     """
     if case not in _NOISES:
         raise ValueError(f"Unknown noise case {case!r}. Choose one of: {', '.join(CASES)}.")
     if interpolation not in ("nearest", "bilinear"):
         raise ValueError(f"Unknown interpolation {interpolation!r}. Choose nearest or bilinear.")
     if sigma is None:
-        sigma = 0.15 if case in ("clipped", "truncated") else 0.05
+        sigma = _SIGMAS.get(case, 0.05)
     if not (0 <= sigma <= 10 and 0 <= speckle_variance <= 10):
         raise ValueError(
             "sigma and speckle_variance must lie between 0 and 10, as the bands are scaled to "

@@ -36,6 +36,12 @@ def test_gaussian_levels(draw):
     assert 55 < levels.max() < 73
 
 
+@pytest.mark.parametrize(("options", "sigma"), [({}, 0.01), ({"sigma": 0.004}, 0.004)])
+def test_faint(draw, options, sigma):
+    noise = np.subtract(*draw("faint", **options))
+    np.testing.assert_allclose(noise.std(axis=(0, 1)), sigma, rtol=0.05)
+
+
 def test_correlated(draw):
     noise = np.subtract(*draw("correlated"))
     assert noise.std() == pytest.approx(0.05, rel=0.02)
