@@ -1,1 +1,1 @@
-"""Benchmarks. Run `python -m bench --help` in a checkout."""
+"""Benchmarks. In a checkout, `python -m bench` measures quality and `pytest bench/speed` time."""

@@ -1,21 +1,20 @@
 """The default denoiser's blind quality: on cubes, on pictures, and on what it must not harm."""
 
-import time
-
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 import gpunoise as gn
 from bench import peers
-from bench.harness import SCENES
-from bench.tucker_quality import SEEDS
+from bench.context import SCENES, SEEDS
+from bench.methods import EFFORTS
 from gpunoise.backend.arrays import to_host
 
-CASES = ("gaussian", "non-iid", "mixed", "speckle", "clipped", "correlated", "nearest", "bilinear")
+RESAMPLED = ("nearest", "bilinear")
+CASES = ("faint", "gaussian", "non-iid", "mixed", "speckle", "clipped", "correlated", *RESAMPLED)
 
 
 def simulate(scene, case, seed):
-    if case in ("nearest", "bilinear"):
+    if case in RESAMPLED:
         return gn.simulate.noise_case(scene, "resampled", seed=seed, interpolation=case)
     return gn.simulate.noise_case(scene, case, seed=seed)
 
@@ -31,22 +30,19 @@ def cubes(context):
             draws = [simulate(scene, case, seed) for seed in SEEDS]
             ours = [gn.metrics.mpsnr(clean, denoised(context, noisy)) for clean, noisy in draws]
             row = {"Scene": name, "Case": case, "Mean": np.mean(ours), "Least": min(ours)}
-            yield row | {"First": ours[0]} | ({} if context.on_gpu else rivals(context, *draws[0]))
+            yield row | {"First": ours[0]} | ({} if context.on_gpu else rivals(*draws[0]))
 
 
-def rivals(context, clean, noisy):
+def rivals(clean, noisy):
     whole, absent = peers.without_gaps(noisy), "absent"
     row = {
         "HOOI*": peers.tuned_hooi(clean, whole),
         "MNF*": peers.tuned_mnf(clean, whole) if peers.installed("spectral") else absent,
-    } | dict.fromkeys(("Subspace + BM3D", "The same*", "Times faster"), absent)
+    } | dict.fromkeys(("Subspace + BM3D", "The same*"), absent)
     if peers.installed("bm3d"):
-        started = time.perf_counter()
         keeping = peers.subspace_bm3d(whole, ~np.isnan(noisy).any(axis=2))
-        blind, seconds = keeping(), time.perf_counter() - started
-        row["Subspace + BM3D"] = gn.metrics.mpsnr(clean, blind)
+        row["Subspace + BM3D"] = gn.metrics.mpsnr(clean, keeping())
         row["The same*"] = peers.best_score(clean, map(keeping, range(2, peers.MOST_VECTORS + 1)))
-        row["Times faster"] = seconds / context.seconds(lambda: gn.denoise(noisy), 0.4, False)
     return row
 
 
@@ -54,7 +50,7 @@ def noise_levels_and_impulses(context):
     """The fitted σ over the true one (median band, worst draw), and dB lost to random impulses."""
     for name, scene in context.cubes(*SCENES):
         row, losses = {"Scene": name}, []
-        for case in ("correlated", "nearest", "bilinear"):
+        for case in ("faint", "correlated", *RESAMPLED):
             ratios = [
                 np.median(gn.fit_noise(noisy).sigma / np.nanstd(noisy - clean, axis=(0, 1)))
                 for clean, noisy in (simulate(scene, case, seed) for seed in SEEDS)
@@ -102,7 +98,7 @@ def harm(context):
 
 
 def pictures(context):
-    """Mean PSNR on Set12 and seconds for all twelve: blind, against `bm3d` with the true σ."""
+    """Mean PSNR on Set12: blind, against `bm3d` with the true σ."""
     originals = context.pictures()
     contenders = {"Ours": lambda noisy, sigma: denoised(context, noisy)}
     if peers.installed("bm3d") and not context.on_gpu:
@@ -113,11 +109,22 @@ def pictures(context):
         rng, row = np.random.default_rng(SEEDS[0] + sigma), {"σ": sigma}
         draws = [(x, (x + sigma * rng.normal(size=x.shape)).astype(np.float32)) for x in originals]
         for name, denoise in contenders.items():
-            started = time.perf_counter()
             errors = [np.mean((denoise(noisy, sigma) - clean) ** 2) for clean, noisy in draws]
             row[name] = np.mean(10 * np.log10(255**2 / np.array(errors)))
-            row[f"{name}, s"] = time.perf_counter() - started
         yield row
 
 
-TABLES = (cubes, noise_levels_and_impulses, harm, pictures)
+def efforts(context):
+    """Each effort's MPSNR, as the mean over the scenes."""
+    scenes = [scene for _, scene in context.cubes(*SCENES)]
+    for effort in EFFORTS if scenes else ():
+        row = {"Effort": effort}
+        for case in ("faint", "gaussian"):
+            draws = (simulate(scene, case, SEEDS[0]) for scene in scenes)
+            row[case] = np.mean(
+                [gn.metrics.mpsnr(x, denoised(context, y, effort=effort)) for x, y in draws]
+            )
+        yield row
+
+
+TABLES = (cubes, noise_levels_and_impulses, harm, pictures, efforts)

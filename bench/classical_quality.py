@@ -7,14 +7,17 @@ from skimage import data
 
 import gpunoise as gn
 from bench import peers
-from bench.harness import SCENES
-from gpunoise.api import BANDWISE
+from bench.context import SCENES
+from bench.methods import BANDWISE
 from gpunoise.backend.arrays import to_host
+
+FAINT = 2.55
+"""The σ of the case `faint`, in grey levels."""
 
 
 def _rows(context, pictures, sigmas, methods, peer):
     for sigma in sigmas if pictures else ():
-        rng = np.random.default_rng(100 + sigma)
+        rng = np.random.default_rng(100 + round(sigma))
         draws = [(clean, clean + sigma * rng.normal(size=clean.shape)) for clean in pictures]
 
         def mean_psnr(denoise, draws=draws):
@@ -43,7 +46,7 @@ def untuned(context):
     for _, cube in context.cubes(*SCENES):
         pictures.append(255 * gn.simulate.noise_case(cube[:, :, cube.shape[2] // 2]).clean)
     pictures = [picture.astype(float) for picture in pictures]
-    yield from _rows(context, pictures, (5, 25, 100), BANDWISE, peers.bm3d_grey)
+    yield from _rows(context, pictures, (FAINT, 5, 25, 100), BANDWISE, peers.bm3d_grey)
 
 
 def colour(context):

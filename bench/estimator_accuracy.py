@@ -1,19 +1,19 @@
 """The noise estimators' errors, and the tables of Lin, Kang and Zhang redone on Set12."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 from skimage import color, data
 from skimage.restoration import estimate_sigma
 
 import gpunoise as gn
-from bench.harness import SCENES
-from gpunoise.estimate import METHODS
+from bench.context import SCENES
+from bench.methods import ESTIMATORS
 
 SIGMAS = (1, 2, 4, 8, 16, 32)
 DRAWS = 10
 OTHER_PHOTOGRAPHS = ("astronaut", "brick", "chelsea", "clock", "coffee", "coins", "moon", "rocket")
-PAPER_METHODS = ("em", "mad", "std")
 # Published values for em / mad / std. The paper's pictures are not named, and are not these.
 PUBLISHED = {
     "gaussian": {
@@ -47,7 +47,7 @@ def picture_error(context):
     """Mean absolute error in grey levels, over ten draws."""
     others = [getattr(data, name)() for name in OTHER_PHOTOGRAPHS]
     others = [255 * color.rgb2gray(p) if p.ndim == 3 else p.astype(float) for p in others]
-    estimators = {method: partial(gn.estimate_sigma, method=method) for method in METHODS}
+    estimators = {method: partial(gn.estimate_sigma, method=method) for method in ESTIMATORS}
     for name, pictures in (("Set12", context.pictures()), ("Eight others", others)):
         for method, estimator in (estimators | {"scikit-image": estimate_sigma}).items():
             if pictures:
@@ -69,29 +69,28 @@ def pure_noise(context):
     """The largest error in 100 draws of pure noise, in percent."""
     for side in (256, 512):
         draws = list(with_noise([np.zeros((side, side))], 1, draws=100))
-        errors = {m: max(100 * abs(gn.estimate_sigma(p, m) - 1) for p in draws) for m in METHODS}
+        errors = {m: max(100 * abs(gn.estimate_sigma(p, m) - 1) for p in draws) for m in ESTIMATORS}
         yield {"Side": side, **errors}
 
 
 def cube_error(context):
-    """Median over bands of the error in percent on `non-iid`, against each band's drawn noise."""
-    for name, scene in context.cubes(*SCENES):
+    """Median over bands of the error in percent, against each band's drawn noise."""
+    for (name, scene), case in product(context.cubes(*SCENES), ("faint", "non-iid")):
         errors = []
         for seed in range(3):
-            clean, noisy = gn.simulate.noise_case(scene, "non-iid", seed=seed)
+            clean, noisy = gn.simulate.noise_case(scene, case, seed=seed)
             drawn = (noisy - clean).std(axis=(0, 1))
             found = gn.estimate_sigma(noisy), np.array(estimate_sigma(noisy, channel_axis=2))
             errors.append([100 * np.median(np.abs(levels / drawn - 1)) for levels in found])
         ours, peer = np.mean(errors, axis=0)
-        seconds = context.seconds(partial(gn.estimate_sigma, noisy), 0.5)
-        yield {"Scene": name, "auto": ours, "scikit-image": peer, "auto, ms": 1e3 * seconds}
+        yield {"Scene": name, "Case": case, "auto": ours, "scikit-image": peer}
 
 
 def _paper_row(function, pictures):
     """Means for each method. `em` has the paper's three components."""
     return {
         method: np.mean([function(p, method, components=3) for p in pictures])
-        for method in ("auto", *PAPER_METHODS)
+        for method in ESTIMATORS
     }
 
 

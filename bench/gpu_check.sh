@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # On a machine with a GPU: the CUDA tests, compute-sanitizer and the benchmarks, within 10 minutes.
 # Usage: bench/gpu_check.sh [RESULTS_FOLDER [DATA_FOLDER]]    It runs from the checkout and installs
-# nothing, so the package's dependencies, CuPy and the test extra's packages must be there.
+# nothing, so the package's dependencies, CuPy, pytest-benchmark and the test extra's packages must
+# be there.
 # Writes figures.json, steps.txt (each step's exit status; 124 is its time limit) and the logs.
 set -u
 results=$(realpath -m "${1:-results}")
@@ -21,7 +22,8 @@ mkdir -p "$results"
 step() {
     local name=$1 seconds=$2
     shift 2
-    timeout --kill-after=2 "$seconds" "$@" >"$results/$name.log" 2>&1
+    # Interrupted, pytest still prints and saves what it has measured.
+    timeout --signal=INT --kill-after=10 "$seconds" "$@" >"$results/$name.log" 2>&1
     echo "$name $?" >>"$results/steps.txt"
 }
 
@@ -35,7 +37,9 @@ for tool in memcheck racecheck; do
 done
 GPUNOISE_THREADS=2 OPENBLAS_NUM_THREADS=1 step tests 240 "${cuda_tests[@]}" -n logical --maxprocesses 10
 wait
-step benchmarks 330 "$python" -m bench classical_speed auto_speed estimator_speed tucker_speed \
-    primitives wavelet_speed --device cuda --json "$results/figures.json" ${data:+"$data"}
+# The CPU runs beside the GPU only for auto, to compare the quality of their results.
+chosen="(at_size or primitives or filters or picture_) and (auto_at_size or not :cpu)"
+step benchmarks 330 "$python" -m pytest bench/speed -q --device=cuda ${data:+"$data"} -k "$chosen" \
+    --benchmark-quiet --benchmark-json="$results/figures.json"
 cat "$results/steps.txt"
 ! grep -qv ' 0$' "$results/steps.txt"

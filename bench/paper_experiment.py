@@ -1,9 +1,9 @@
 """The comparison of Liu, Jia, Cheng and Li (2022), on the scenes that are at hand."""
 
 import gpunoise as gn
-from bench.harness import SCENES
+from bench.context import SCENES
+from bench.methods import DENOISERS
 
-METHODS = ("bm3d", "epll-gmm", "epll-lmm", "epll-ggmm", "nmog-tucker", "bgmm-tucker", "auto")
 CASES = ("gaussian", "speckle", "gaussian-speckle")
 
 
@@ -16,7 +16,7 @@ def _rows(context, **noise):
         ]
         for name, scene in scenes.items()
     }
-    for method in ("noisy", *METHODS) if scenes else ():
+    for method in ("noisy", *DENOISERS) if scenes else ():
         row = {"Method": method}
         for name, cases in draws.items():
             scores = [

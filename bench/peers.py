@@ -1,7 +1,6 @@
-"""The rivals. Those whose package is not installed are left out."""
+"""The rivals. Each imports its package when it is called, since any may be absent."""
 
 import importlib.util
-from functools import partial
 
 import numpy as np
 from scipy.ndimage import distance_transform_edt
@@ -13,10 +12,6 @@ MOST_VECTORS = 16
 
 def installed(package):
     return importlib.util.find_spec(package) is not None
-
-
-def if_installed(package, call):
-    return call if installed(package) else None
 
 
 def without_gaps(cube):
@@ -75,54 +70,36 @@ def tuned_mnf(clean, noisy):
     return best_score(clean, map(mnf(noisy), (3, 5, 8, 12)))
 
 
-def _hyde(name, noisy, **options):
+def hyde(name, noisy, **options):
+    """The denoiser `name` of the `hyde-images` package."""
     import hyde
     import torch
 
     return getattr(hyde, name)()(torch.from_numpy(noisy.astype(np.float32)), **options)
 
 
-def subspace_calls(noisy):
-    """By name, the denoisers of many bands, or None for those that are not installed."""
-    fast = {"iid": True, "k_subspace": 5, "normalize": False}
-    return {
-        "MNF": if_installed("spectral", lambda: mnf(noisy)(5)),
-        "HOOI": partial(hooi, noisy, 0.7, 5),
-        "HyRes": if_installed("hyde", partial(_hyde, "HyRes", noisy)),
-        "FastHyDe": if_installed("hyde", partial(_hyde, "FastHyDe", noisy, **fast)),
-    }
-
-
-def picture_calls(noisy, sigma):
-    """The same for few bands."""
+def non_local_means(cube, sigma):
     from skimage.restoration import denoise_nl_means
 
-    colour = noisy.shape[2] > 1
-    noisy, axis = (noisy, 2) if colour else (noisy[:, :, 0], None)
-    return {
-        "non-local means": partial(
-            denoise_nl_means, noisy, h=0.8 * sigma, sigma=sigma, channel_axis=axis
-        )
-    }
+    noisy, axis = (cube, 2) if cube.shape[2] > 1 else (cube[:, :, 0], None)
+    return denoise_nl_means(noisy, h=0.8 * sigma, sigma=sigma, channel_axis=axis)
 
 
-def file_calls(path, cube):
-    """By name, calls that write `cube` to an ENVI or TIFF `path`, and calls that read it again."""
+def rasterio_write(path, cube):
+    """A GeoTIFF, or else an ENVI file."""
     import rasterio
 
-    envi, (rows, cols, bands) = path.suffix == ".hdr", cube.shape
-    data = path.with_suffix(".img") if envi else path
+    rows, cols, bands = cube.shape
+    sizes = {"height": rows, "width": cols, "count": bands, "dtype": cube.dtype}
+    with rasterio.open(path, "w", "GTiff" if path.suffix == ".tif" else "ENVI", **sizes) as target:
+        target.write(cube.transpose(2, 0, 1))
 
-    def write():
-        sizes = {"height": rows, "width": cols, "count": bands, "dtype": cube.dtype}
-        with rasterio.open(data, "w", "ENVI" if envi else "GTiff", **sizes) as target:
-            target.write(cube.transpose(2, 0, 1))
 
-    def read():
-        with rasterio.open(data) as source:
-            return source.read()
+def rasterio_read(path):
+    import rasterio
 
-    return {"rasterio": write}, {"rasterio": read}
+    with rasterio.open(path) as source:
+        return source.read()
 
 
 def bm3d_grey(noisy, sigma):
@@ -138,26 +115,26 @@ def bm3d_colour(noisy, sigma):
     return 255 * bm3d.bm3d_rgb(noisy / 255, sigma / 255)
 
 
-def bm3d_calls(noisy, sigma, on_gpu):
-    """By name, each installed BM3D on `noisy`, from 0 to 255: grey, colour or band by band."""
-    cube, calls = noisy.reshape(*noisy.shape[:2], -1), {}
-    colour, bands = cube.shape[2] == 3, cube.transpose(2, 0, 1)
-    if not on_gpu and installed("bm3d"):
-        calls["bm3d"] = (
-            partial(bm3d_colour, cube, sigma)
-            if colour
-            else lambda: [bm3d_grey(band, sigma) for band in bands]
-        )
-    if on_gpu and installed("bm3d_cupy"):
-        from bm3d_cupy import bm3d_gpu
+def _colour_or_bands(cube):
+    return [cube] if cube.shape[2] == 3 else list(cube.transpose(2, 0, 1))
 
-        pictures = [cube / 255] if colour else [band / 255 for band in bands]
-        calls["bm3d-cupy"] = lambda: [bm3d_gpu(picture, sigma / 255) for picture in pictures]
-    if on_gpu and installed("bm3d_triton"):
-        import torch
-        from bm3d_triton import denoise
 
-        calls["bm3d-triton"] = partial(
-            denoise, torch.from_dlpack(bands[None].copy()) / 255, sigma / 255
-        )
-    return calls
+def bm3d_package(cube, sigma):
+    """This and the two below take a cube from 0 to 1, in colour or else band by band."""
+    import bm3d
+
+    denoise = bm3d.bm3d_rgb if cube.shape[2] == 3 else bm3d.bm3d
+    return [denoise(picture, sigma) for picture in _colour_or_bands(cube)]
+
+
+def bm3d_cupy(cube, sigma):
+    from bm3d_cupy import bm3d_gpu
+
+    return [bm3d_gpu(picture, sigma) for picture in _colour_or_bands(cube)]
+
+
+def bm3d_triton(cube, sigma):
+    import torch
+    from bm3d_triton import denoise
+
+    return denoise(torch.from_dlpack(cube.transpose(2, 0, 1)[None].copy()), sigma)

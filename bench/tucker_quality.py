@@ -1,15 +1,22 @@
 """Blind quality on real scenes, against HOOI tuned with the clean cube in hand."""
 
-import time
-
 import numpy as np
 
 import gpunoise as gn
-from bench.harness import SCENES
+from bench.context import SCENES, SEEDS
+from bench.methods import TUCKER
 from bench.peers import tuned_hooi
 
-CASES = ("gaussian", "non-iid", "mixed", "speckle", "gaussian-speckle", "clipped", "truncated")
-SEEDS = (11, 12, 13)
+CASES = (
+    "faint",
+    "gaussian",
+    "non-iid",
+    "mixed",
+    "speckle",
+    "gaussian-speckle",
+    "clipped",
+    "truncated",
+)
 
 
 def blind_quality(context):
@@ -21,13 +28,10 @@ def blind_quality(context):
             for seed in SEEDS:
                 clean, noisy = gn.simulate.noise_case(scene, case, seed=seed)
                 truth, given = xp.asarray(clean), xp.asarray(noisy)
-                unbounded = gn.denoise(given, "nmog-tucker")
-                started = time.perf_counter()
-                bounded = gn.denoise(given, "bgmm-tucker")
-                seconds = time.perf_counter() - started
-                ours = [gn.metrics.mpsnr(truth, cube) for cube in (given, unbounded, bounded)]
-                scores.append([*ours, tuned_hooi(clean, noisy), seconds])
-            before, nmog, bgmm, hooi, seconds = np.array(scores).T
+                results = [gn.denoise(given, method) for method in TUCKER]
+                ours = [gn.metrics.mpsnr(truth, cube) for cube in (given, *results)]
+                scores.append([*ours, tuned_hooi(clean, noisy)])
+            before, nmog, bgmm, hooi = np.array(scores).T
             yield {
                 "Scene": name,
                 "Case": case,
@@ -37,7 +41,6 @@ def blind_quality(context):
                 "BGMM": bgmm.mean(),
                 "Over HOOI": (bgmm - hooi).min(),
                 "Over NMoG": (bgmm - nmog).min(),
-                "Seconds": np.median(seconds),
             }
 
 

@@ -1,0 +1,1 @@
+"""The speed benchmarks, for pytest-benchmark. docs/benchmarks.md has the commands."""
