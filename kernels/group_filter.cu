@@ -12,7 +12,8 @@
 //
 // A block owns a group. Its threads form a 16 x 16 square, and thread (y, x) keeps entries
 // (y + 16 i, x + 16 j) of the 16 T x 16 T matrix in registers. Shared memory holds a copy of the
-// matrix for products, and 48 patches at a time.
+// matrix for products, and 48 patches at a time. On a card with too little of it, SPILLS puts that
+// copy and the covariance between channels in the block's own row of `spilled`.
 
 constexpr int SIDE = 16, AT_ONCE = 48, MAX_MEMBERS = 128;
 constexpr float JITTER = 1e-5f;
@@ -70,24 +71,25 @@ template <int T> __device__ inline void invert(float (&a)[T][T], int length, flo
         }
 }
 
-template <int T>
+template <int T, bool SPILLS>
 __global__ void __launch_bounds__(256, T <= 2 ? 4 : T <= 5 ? 2 : 1)
 filter_groups(const float* __restrict__ noisy, const float* __restrict__ pilot,
               const float* __restrict__ amounts, const float* __restrict__ shapes,
               const float* __restrict__ correlation, const float* __restrict__ tapers,
               const float* __restrict__ sharpening, const int* __restrict__ groups,
-              float* __restrict__ values, float* __restrict__ weights, float strength, int first,
-              int patch, int terms, int steps, int weighted, int members, int cols,
-              int channels) {
+              float* __restrict__ values, float* __restrict__ weights, float* spilled,
+              float strength, int first, int patch, int terms, int steps, int weighted,
+              int members, int cols, int channels, int spilled_floats) {
     constexpr int WIDTH = SIDE * T, PITCH = WIDTH + 1;
     extern __shared__ __align__(16) unsigned char dynamic_shared[];
-    float* matrix = reinterpret_cast<float*>(dynamic_shared);
-    float* patches = matrix + WIDTH * PITCH;
+    float* patches = reinterpret_cast<float*>(dynamic_shared);
     float* lines = patches + AT_ONCE * PITCH;
     float* means = lines + 4 * WIDTH;
     int* offsets = reinterpret_cast<int*>(means + WIDTH);
     int *pixel_of = offsets + WIDTH, *channel_of = pixel_of + WIDTH, *group = channel_of + WIDTH;
-    float* between = reinterpret_cast<float*>(group + MAX_MEMBERS);
+    float* matrix = SPILLS ? spilled + (long long)blockIdx.x * spilled_floats
+                           : reinterpret_cast<float*>(group + MAX_MEMBERS);
+    float* between = matrix + WIDTH * PITCH;
 
     const int thread = threadIdx.x, x = thread % SIDE, y = thread / SIDE;
     const int run = patch * channels, length = patch * run, area = patch * patch;

@@ -31,12 +31,13 @@ def pytest_configure(config):
 
 
 @pytest.fixture
-def emulated(monkeypatch):
-    """Put the emulator in CuPy's place."""
+def emulated(monkeypatch, request):
+    """Put the emulator in CuPy's place. An indirect parameter names the card, by default Turing."""
     if sys.platform != "linux" or shutil.which("g++") is None:
         pytest.skip("the emulator needs Linux and g++")
-    from tests.emulator.module import cupy
+    from tests.emulator.module import CARDS, cupy_for
 
+    cupy = cupy_for(CARDS[getattr(request, "param", "turing")])
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setattr(cuda, "_started_in", cuda._started_in)  # the emulator's start is forgotten
     return cupy

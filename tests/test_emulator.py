@@ -56,3 +56,38 @@ def test_calls_are_checked_against_the_real_cupy(emulated):
         emulated.ones(3).sum(where=True)
     with pytest.raises(AttributeError):
         emulated.busday_count("2020-01-01", "2020-02-01")
+
+
+@pytest.mark.parametrize(
+    ("emulated", "kilobytes"), [("turing", 64), ("ada", 99), ("hopper", 227)], indirect=["emulated"]
+)
+def test_a_card_has_only_its_own_shared_memory(emulated, kilobytes):
+    module = emulated.RawModule(
+        code=FAULTY, options=("--std=c++17",), name_expressions=["shift<0>"]
+    )
+    kernel, arguments = module.get_function("shift<0>"), (emulated.ones(64, "f4"), np.int32(64))
+    kernel.max_dynamic_shared_size_bytes = 1024 * kilobytes
+    kernel((1,), (64,), arguments, shared_mem=1024 * kilobytes)
+    kernel.max_dynamic_shared_size_bytes += 1
+    with pytest.raises(AssertionError, match="Too much shared memory"):
+        kernel((1,), (64,), arguments, shared_mem=1024 * kilobytes + 1)
+
+
+def test_work_counts_as_a_launch_and_a_view_does_not(emulated):
+    values = emulated.asarray(np.ones((4, 6)))
+    arrays.traffic.clear()
+    view = emulated.moveaxis(values.reshape(2, 2, 6), 0, 1)[1:].T
+    assert arrays.traffic["launches"] == 0
+    view += 1
+    emulated.sqrt(view).sum()
+    assert arrays.traffic["launches"] == 3
+    run(emulated, 0)
+    assert arrays.traffic["launches"] == 4
+
+
+def test_a_gpu_does_not_reach_another_s_arrays(emulated):
+    with emulated.cuda.Device(1):
+        values = emulated.ones(3)
+    assert values[1:].device.id == 1
+    with pytest.raises(ValueError, match="not the current device"):
+        values.sum()

@@ -9,6 +9,7 @@ from gpunoise.backend.arrays import to_host
 from gpunoise.ops.aggregation import Sums, aggregate, reference_grid
 from gpunoise.ops.block_matching import WINDOW, make_guide, match_blocks
 from gpunoise.ops.group_filter import JITTER, GroupFilter, PatchNoise
+from tests.emulator.arrays import traffic
 
 
 def patches_of(picture, patch):
@@ -152,3 +153,24 @@ def test_aggregating_the_patches_themselves_gives_the_picture(xp, rng, shape, pa
     references, members = reference_grid(*shape, patch, 4, 1), min(8, guide.candidates)
     (mean,) = aggregate(xp, picture.shape, references, taper, add_patches, lambda done, total: None)
     np.testing.assert_allclose(to_host(mean), picture, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("emulated", "launches"), [("turing", 3), ("ada", 1), ("hopper", 1)], indirect=["emulated"]
+)
+def test_the_largest_patches_fit_every_card(emulated, rng, launches):
+    """Turing's 64 KB cannot hold the matrix, so its groups take turns in global memory."""
+    noisy = rng.normal(size=(12, 12, 14)).astype(np.float32)
+    places = reference_grid(12, 12, 3, 1)
+    groups = np.stack([rng.choice(places, 20, replace=False) for _ in range(35)])
+    noise = PatchNoise(rng.random((12, 12, 3)), random_covariances(rng, 3, 14), np.eye(9))
+    found = []
+    for xp in (np, emulated):
+        sums = Sums(xp.zeros((144, 14), np.float32), xp.zeros(144, np.float32), 0)
+        moved, on_device = xp.asarray(noisy), PatchNoise(*map(xp.asarray, noise))
+        add_groups = GroupFilter(moved, moved, on_device, np.ones(3), 0.8)
+        traffic.clear()
+        add_groups(xp.asarray(groups), sums)
+        found.append(to_host(sums.values))
+    assert traffic["launches"] == launches
+    np.testing.assert_allclose(*found, atol=1e-3)

@@ -1,4 +1,4 @@
-"""Every kernel instance that a launch can name compiles under NVRTC, without spills."""
+"""Every kernel instance that a launch can name compiles under NVRTC, from Turing to Blackwell."""
 
 import io
 import re
@@ -39,7 +39,9 @@ INSTANCES = {
     collaborative_filter.KERNEL_FILE: set(map(collaborative_filter.kernel_name, (False, True))),
     patch_mixture.KERNEL_FILE: {"choose_components", "add_estimates"},
     group_filter.KERNEL_FILE: {
-        group_filter.kernel_name(width) for width in range(16, group_filter.MAX_LENGTH + 1, 16)
+        group_filter.kernel_name(width, spills)
+        for width in range(16, group_filter.MAX_LENGTH + 1, 16)
+        for spills in (False, True)
     },
     row_posteriors.KERNEL_FILE: {
         row_posteriors.kernel_name(dtype, rank) for dtype in DTYPES for rank in range(1, 34)
@@ -70,18 +72,29 @@ def test_every_file_is_covered():
     assert set(INSTANCES) == {path.name for path in cuda.KERNEL_FOLDER.glob("*.cu")}
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def one_of_each_template(names):
+    """The last instance, which has the largest constants."""
+    ordered = sorted(names, key=lambda name: [*map(int, re.findall(r"\d+", name)), 0])
+    return {name.partition("<")[0]: name for name in ordered}.values()
+
+
+@pytest.mark.parametrize("capability", [75, 80, 86, 89, 90, 100, 120])
 @pytest.mark.parametrize("file", INSTANCES)
-def test_compiles_without_spills(file, architecture):
+def test_compiles_without_spills(file, capability):
+    # All instances for the oldest card and for the one that the kernels were tuned on.
+    names = sorted(INSTANCES[file])
+    names = names if capability in (75, 90) else sorted(one_of_each_template(names))
     (standard,) = (option.removeprefix("--std=") for option in cuda.COMPILE_OPTIONS)
     # CuPy adds -ftz=true to every compilation. A cached one would have no log.
     options = core.ProgramOptions(
-        arch=architecture, std=standard, ftz=True, ptxas_options="-v", no_cache=True
+        arch=f"sm_{capability}", std=standard, ftz=True, ptxas_options="-v", no_cache=True
     )
     log = io.StringIO()
     program = core.Program(cuda.kernel_source(file), "c++", options)
-    program.compile("cubin", name_expressions=sorted(INSTANCES[file]), logs=log)
+    program.compile("cubin", name_expressions=names, logs=log)
     frames = re.findall(r"properties for (\S+)\s+ptxas\D+(\d+) bytes stack frame", log.getvalue())
-    assert len(frames) >= len(INSTANCES[file])
-    assert [name for name, size in frames if size != "0"] == []
+    assert len(frames) >= len(names)
+    # For other cards, ptxas may give up a few words to fit one more block on a multiprocessor.
+    allowed = 0 if capability in (80, 90) else 32
+    assert [(name, size) for name, size in frames if int(size) > allowed] == []
     assert "warning" not in log.getvalue()

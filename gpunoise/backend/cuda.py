@@ -97,6 +97,11 @@ def device_attribute(cupy: Any, name: str) -> int:
     return int(_attributes(cupy, cupy.cuda.Device().id)[name])
 
 
+def shared_bytes_limit(cupy: Any) -> int:
+    """The most shared memory that a block can have on the current GPU: 64 KB on Turing."""
+    return device_attribute(cupy, "MaxSharedMemoryPerBlockOptin")
+
+
 @functools.cache
 def _attributes(cupy: Any, device: int) -> dict[str, int]:
     return dict(cupy.cuda.Device(device).attributes)
@@ -138,8 +143,11 @@ def launch(
     """
     kernel = _kernel(cupy, cupy.cuda.Device().id, file, name)
     if shared_bytes > DEFAULT_SHARED_BYTES:
+        if shared_bytes > (limit := shared_bytes_limit(cupy)):
+            raise DeviceError(
+                f"{name} needs {shared_bytes:,} bytes of shared memory, and this GPU has "
+                f"{limit:,}. Choose the device 'cpu'."
+            )
         # Always the device's limit, so that concurrent callers cannot lower it for each other.
-        kernel.max_dynamic_shared_size_bytes = device_attribute(
-            cupy, "MaxSharedMemoryPerBlockOptin"
-        )
+        kernel.max_dynamic_shared_size_bytes = limit
     kernel((blocks,), (threads,), tuple(arguments), shared_mem=shared_bytes)

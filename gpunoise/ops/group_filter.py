@@ -28,6 +28,8 @@ JITTER = 1e-5
 _LANES = 16
 _TILE = 8
 _GPU_MEMBERS_AT_ONCE = 48
+_SPILLED_PER_MULTIPROCESSOR = 8
+"""Blocks in one launch whose matrices are in global memory: 21 MB in all on a T4."""
 
 
 class PatchNoise(NamedTuple):
@@ -79,32 +81,47 @@ class GroupFilter:
     def __call__(self, groups: Array, sums: Sums) -> None:
         if groups.shape[1] > MAX_MEMBERS:
             raise ValueError(f"A group has at most {MAX_MEMBERS} patches, not {groups.shape[1]}.")
-        arrays = [*self._inputs, groups, sums.values, sums.weights]
         sizes = sums.first, self._patch, self._terms, self._steps, int(self._weighted)
-        width, channels = self._width, self._channels
         if on_gpu(groups):
-            floats = (width + _GPU_MEMBERS_AT_ONCE) * (width + 1) + 8 * width + MAX_MEMBERS
-            floats += (channels**2 + self._terms) * (self._terms > 0)
-            sizes_on_gpu = *sizes, groups.shape[1], self._cols, channels
-            cuda.launch(
-                namespace(groups),
-                KERNEL_FILE,
-                kernel_name(width),
-                blocks=len(groups),
-                threads=THREADS,
-                arguments=[*arrays, self._strength, *map(np.int32, sizes_on_gpu)],
-                shared_bytes=4 * floats,
-            )
+            self._launch(groups, sums, sizes)
             return
+        arrays = [*self._inputs, groups, sums.values, sums.weights]
+        width, channels = self._width, self._channels
         square = (MAX_MEMBERS + _TILE) * width
         small = self._terms + channels**2 + 4 * _LANES + _TILE * MAX_LENGTH
         work = [simd.aligned_zeros(size, np.float32) for size in (square,) * 4 + (small,)]
         _filter(*arrays, *work, self._strength, *sizes, self._own_pilot)
 
+    def _launch(self, groups: Array, sums: Sums, sizes: tuple[int, ...]) -> None:
+        xp, width = namespace(groups), self._width
+        staged = _GPU_MEMBERS_AT_ONCE * (width + 1) + 8 * width + MAX_MEMBERS
+        matrices = width * (width + 1) + (self._channels**2 + self._terms) * (self._terms > 0)
+        spills = 4 * (staged + matrices) > cuda.shared_bytes_limit(xp)
+        step = len(groups)
+        if spills:
+            multiprocessors = cuda.device_attribute(xp, "MultiProcessorCount")
+            step = min(step, _SPILLED_PER_MULTIPROCESSOR * multiprocessors)
+        outputs = sums.values, sums.weights, xp.empty((step * spills, matrices), np.float32)
+        sizes = *sizes, groups.shape[1], self._cols, self._channels, matrices
+        for first in range(0, len(groups), step):
+            some = groups[first : first + step]
+            cuda.launch(
+                xp,
+                KERNEL_FILE,
+                kernel_name(width, spills),
+                blocks=len(some),
+                threads=THREADS,
+                arguments=[*self._inputs, some, *outputs, self._strength, *map(np.int32, sizes)],
+                shared_bytes=4 * (staged + matrices * (not spills)),
+            )
 
-def kernel_name(width: int) -> str:
-    """The CUDA kernel for patches of up to `width` values, a multiple of 16."""
-    return f"filter_groups<{width // _LANES}>"
+
+def kernel_name(width: int, spills: bool) -> str:
+    """The CUDA kernel for patches of up to `width` values, a multiple of 16.
+
+    The one that `spills` keeps its matrix in global memory.
+    """
+    return f"filter_groups<{width // _LANES}, {str(spills).lower()}>"
 
 
 @simd.kernel

@@ -105,11 +105,11 @@ def _run_on_gpu(inputs: list[Array], result: RowPosteriors) -> None:
         blocks = -(-count // rows_per_block)
     else:
         threads = THREADS if rank <= 128 else 1024
-        blocks = min(count, 2048 // threads * cuda.device_attribute(xp, "MultiProcessorCount"))
+        resident = cuda.device_attribute(xp, "MaxThreadsPerMultiProcessor") // threads
+        blocks = min(count, resident * cuda.device_attribute(xp, "MultiProcessorCount"))
         # The information vector is swept with the matrix, as its last row.
         entries, shared_bytes = packed_size(rank + 1), (rank + 1) * dtype.itemsize
-        limit = cuda.device_attribute(xp, "MaxSharedMemoryPerBlockOptin")
-        spills = shared_bytes + entries * dtype.itemsize > limit
+        spills = shared_bytes + entries * dtype.itemsize > cuda.shared_bytes_limit(xp)
         shared_bytes += 0 if spills else entries * dtype.itemsize
         arguments += [np.int32(rank), np.bool_(spills), xp.empty((blocks * spills, entries), dtype)]
     cuda.launch(

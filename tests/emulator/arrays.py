@@ -8,6 +8,7 @@ import functools
 import inspect
 import operator
 import re
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,7 +21,17 @@ else:
     real_cupy.random.Generator  # noqa: B018 (loads lazily, which must precede the stand-in)
 
 traffic = collections.Counter()
-"""How often the host has waited for the device ("waits") or sent it data ("uploads")."""
+"""How often the host has waited for the device ("waits"), sent it data ("uploads") or started work
+on it ("launches"): a kernel of ours, or a call of CuPy's that gives more than a view."""
+pinned = set()
+"""The sizes of the host buffers that uploads have pinned."""
+
+
+class _Current(threading.local):
+    id = 0
+
+
+current_device = _Current()
 
 _WAITING = {"flatnonzero", "nonzero", "unique", "item", "tolist"}
 _UFUNC_KEYWORDS = {"out", "dtype", "casting"}
@@ -44,6 +55,32 @@ def wrap(value):
     return value
 
 
+def count_launch(operands):
+    """Work on the current device, which reaches only its own arrays."""
+    traffic["launches"] += 1
+    for array in operands:
+        if array.device.id != current_device.id:
+            raise ValueError("The device where the array resides is not the current device.")
+
+
+def _arrays_in(value):
+    if isinstance(value, list | tuple):
+        return [array for entry in value for array in _arrays_in(entry)]
+    return [value] if isinstance(value, Array) else []
+
+
+def _outcome(result, operands, in_place=False):
+    """`result` as arrays. A view stays on its owner's device, and anything else took a launch."""
+    operands = _arrays_in(operands)
+    if isinstance(result, np.ndarray) and operands and not in_place:
+        owner = operands[0]
+        if not result.size or np.may_share_memory(result, owner._values):
+            return Array(result, owner.device.id)
+    if in_place or result is None or _arrays_in(wrap(result)):
+        count_launch(operands)
+    return wrap(result)
+
+
 @functools.cache
 def check_call(path, keywords):
     """Fail unless `cupy.<path>` exists and takes `keywords`."""
@@ -61,15 +98,16 @@ def check_call(path, keywords):
     assert not unknown, f"cupy.{path} does not take {unknown}."
 
 
-def on_device(path, function):
-    """`function` from NumPy, as `cupy.<path>`."""
+def on_device(path, function, *owner):
+    """`function` from NumPy, as `cupy.<path>`. A method has the array that is its `owner`."""
 
     def call(*arguments, **keywords):
         check_call(path, tuple(keywords))
         traffic["waits"] += path.split(".")[-1] in _WAITING
         named = {name: unwrap(value) for name, value in keywords.items()}
         with np.errstate(all="ignore"):
-            return wrap(function(*unwrap(arguments), **named))
+            result = function(*unwrap(arguments), **named)
+        return _outcome(result, [*owner, *arguments, *keywords.values()], "out" in keywords)
 
     return call
 
@@ -83,11 +121,11 @@ def _index(key):
 class Array:
     __array_ufunc__ = None  # NumPy's operators defer to ours, which refuse host arrays
     __hash__ = None
-    device = SimpleNamespace(id=0)
 
-    def __init__(self, values):
+    def __init__(self, values, device=None):
         assert values.dtype.isnative, "CuPy has no byte-swapped types."
         self._values = values
+        self.device = SimpleNamespace(id=current_device.id if device is None else device)
 
     def __array__(self, *arguments, **keywords):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use .get().")
@@ -97,18 +135,29 @@ class Array:
             raise AttributeError(name)
         value = getattr(self._values, name)
         if callable(value):
-            return on_device(f"ndarray.{name}", value)
+            return on_device(f"ndarray.{name}", value, self)
         assert real_cupy is None or hasattr(real_cupy.ndarray, name)
-        return wrap(value) if isinstance(value, np.ndarray) else value
+        return Array(value, self.device.id) if isinstance(value, np.ndarray) else value
 
     def get(self):
         traffic["waits"] += 1
         return self._values.copy()
 
+    def set(self, values):
+        check_call("ndarray.set", ())
+        assert self._values.flags.c_contiguous, "Cannot set to a non-contiguous array."
+        assert (values.shape, values.dtype) == (self.shape, self.dtype)
+        traffic["uploads"] += 1
+        self._values[...] = values
+
     def __getitem__(self, key):
-        return wrap(self._values[_index(key)])
+        result = self._values[_index(key)]
+        if isinstance(result, np.generic) and not _arrays_in(key):  # in CuPy, a view
+            return Array(np.asarray(result), self.device.id)
+        return _outcome(result, [self, key])
 
     def __setitem__(self, key, value):
+        count_launch(_arrays_in([self, key, value]))
         self._values[_index(key)] = unwrap(value)
 
     def __len__(self):
@@ -133,7 +182,8 @@ class Array:
 def _define_operator(name):
     def method(self, *others):
         with np.errstate(all="ignore"):
-            return wrap(getattr(self._values, name)(*unwrap(others)))
+            result = getattr(self._values, name)(*unwrap(others))
+        return _outcome(result, [self, *others], in_place=True)
 
     setattr(Array, name, method)
 

@@ -11,14 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.emulator.arrays import Array
+from tests.emulator.arrays import Array, count_launch
 
 HEADER = Path(__file__).with_name("cuda_on_cpu.h")
 BUILD_FOLDER = Path(__file__).resolve().parents[2] / "build" / "emulator"
 # Out-of-range indices into local and shared arrays, and signed overflow, end the process.
 FLAGS = ["-O1", "-shared", "-fPIC", "-fsanitize=undefined", "-fno-sanitize-recover=all"]
 GUARD_BYTES = 4096
-ATTRIBUTES = {"MultiProcessorCount": 2, "MaxSharedMemoryPerBlockOptin": 99 * 1024}
 
 reversed_order = False
 """Whether threads and blocks run last to first."""
@@ -61,7 +60,8 @@ class _Guarded:
 
 
 class RawKernel:
-    def __init__(self, code, name, options):
+    def __init__(self, code, name, options, shared_bytes):
+        self.shared_bytes = shared_bytes
         self.library = _library(code, name, options)
         self.synchronises = bool(re.search(r"__sync|__shfl|__ballot", code))
         self.max_dynamic_shared_size_bytes = 48 * 1024
@@ -70,8 +70,9 @@ class RawKernel:
         (blocks,), (threads,) = grid, block
         assert 1 <= blocks < 2**31, f"A grid of {blocks} blocks is invalid."
         assert 1 <= threads <= 1024, f"A block of {threads} threads is invalid."
-        limit = min(self.max_dynamic_shared_size_bytes, ATTRIBUTES["MaxSharedMemoryPerBlockOptin"])
-        assert shared_mem <= limit, "Too much shared memory."
+        limit = self.max_dynamic_shared_size_bytes
+        assert shared_mem <= limit <= self.shared_bytes, "Too much shared memory."
+        count_launch([value for value in args if isinstance(value, Array)])
         values, guarded = [], []
         for code, value in zip(self.library.signature().decode().split(), args, strict=True):
             if not code.startswith("*"):
@@ -94,9 +95,10 @@ class RawKernel:
 
 
 class RawModule:
-    def __init__(self, *, code, options, name_expressions):
+    def __init__(self, shared_bytes, *, code, options, name_expressions):
+        self.shared_bytes = shared_bytes
         self.code, self.options, self.names = code, options, name_expressions
 
     def get_function(self, name):
         assert name in self.names
-        return RawKernel(self.code, name, self.options)
+        return RawKernel(self.code, name, self.options, self.shared_bytes)
