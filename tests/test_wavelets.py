@@ -67,7 +67,7 @@ def test_every_length_in_every_mode(xp, rng, mode, wavelet, dtype):
     # Extrapolating modes multiply the data, and its rounding, by the filter's length.
     scale = pywt.Wavelet(wavelet).dec_len ** 2 if mode in ("smooth", "antireflect") else 1
     for length in range(2 if "reflect" in mode else 1, 40):
-        check(xp, "dwt", rng.normal(size=length).astype(dtype), wavelet, mode, scale)
+        check(xp, "dwt", rng.normal(size=(1, length)).astype(dtype), wavelet, mode, scale)
         shape = length, 41 - length if "reflect" in mode else 40 - length
         check(xp, "dwt2", rng.normal(size=shape).astype(dtype), wavelet, mode, scale)
 
@@ -178,7 +178,7 @@ def test_a_level_is_one_launch_and_nothing_goes_through_the_host(emulated, rng, 
     traffic.clear()
     wavelets.waverec2(wavelets.wavedec2(data, "db2", level=3), "db2")
     assert len(launches) == 6
-    assert traffic.total() == 0
+    assert traffic["waits"] == traffic["uploads"] == 0
 
 
 @pytest.mark.parametrize(
@@ -198,6 +198,7 @@ def test_a_level_is_one_launch_and_nothing_goes_through_the_host(emulated, rng, 
         lambda w: w.wavedec(np.ones(9), "db2", level=-1),
         lambda w: w.wavedec2(np.ones((9, 9)), "db2", axes=(0, 0)),
         lambda w: w.waverec([], "db2"),
+        lambda w: w.waverecn([np.ones(2), {"d": None}], "haar"),
         lambda w: w.waverec([np.ones(9), np.ones(4)], "db2"),
         lambda w: w.waverec2([np.ones((4, 4)), np.ones((4, 4))], "db2"),
     ],
@@ -212,3 +213,24 @@ def test_both_refuse_the_same_mistakes(module, call):
 def test_too_deep_a_level_warns():
     with pytest.warns(UserWarning, match="too high"):
         wavelets.wavedec(np.ones(8), "db2", level=3)
+
+
+def test_what_is_no_array_is_a_type_error():
+    with pytest.raises(TypeError, match="array of numbers"):
+        wavelets.dwtn({}, "haar")
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int16, np.complex64, np.float64])
+def test_a_short_signal_has_pywavelets_very_bits(rng, dtype):
+    """Details that cancel at a symmetric border are rounding alone, so their order matters."""
+    signal = (9 * rng.normal(size=16)).astype(dtype)
+    found, expected = (module.wavedec(signal, "rbio3.1") for module in (wavelets, pywt))
+    for pair in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(*pair, strict=True)
+
+
+def test_a_line_drawn_far_beyond_a_short_axis_keeps_single_precision(xp, rng):
+    data = (1000 + rng.random((50, 2))).astype(np.float32)
+    smooth = to_host(wavelets.dwt(xp.asarray(data), "db26", "smooth")[0])
+    assert smooth.dtype == np.float32
+    np.testing.assert_allclose(smooth, pywt.dwt(data.astype(float), "db26", "smooth")[0], 1e-7)

@@ -138,6 +138,8 @@ def wavedecn(
 def waverecn(coeffs: Sequence[Any], wavelet: Any, mode: Any = "symmetric", axes: Any = None) -> Any:
     """The inverse of `wavedecn`."""
     levels = _levels_of(coeffs, Mapping, "wavedecn")
+    if absent := [name for level in levels for name in level if level[name] is None]:
+        raise ValueError(f"The details {absent} are None. Leave them out, or give zeros.")
     model = first_given([coeffs[0], *(subband for level in levels for subband in level.values())])
     axes = _distinct_steps(wavelet, mode, axes, as_array(model).ndim).axes
     details = [in_order(level, len(axes))[1:] for level in levels]

@@ -67,6 +67,23 @@ def _filter_bank(wavelet: Any) -> FilterBank:
     return tuple(map(tuple, wavelet.filter_bank))
 
 
+@functools.lru_cache(maxsize=256)
+def wavelet_of(bank: FilterBank) -> Any:
+    """PyWavelets' object for these filters."""
+    return pywt.Wavelet(filter_bank=bank)
+
+
+def extrapolates_far(steps: Transform, shape: tuple[int, ...]) -> bool:
+    """Whether a straight line is drawn further than the axis that it continues is long.
+
+    Its samples then dwarf the data, and single precision would lose the data in their sum.
+    """
+    return "smooth" in steps.modes and any(
+        mode == "smooth" and shape[axis] < len(bank[0])
+        for bank, mode, axis in zip(*steps, strict=True)
+    )
+
+
 @functools.lru_cache(maxsize=512)
 def levels(
     xp: Namespace,

@@ -6,10 +6,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from pywt import dwt as dwt_on_host
 
-from gpunoise.backend.arrays import Array, as_array, device_key, device_of, like, namespace
+from gpunoise.backend.arrays import (
+    Array,
+    as_array,
+    device_key,
+    device_of,
+    like,
+    namespace,
+    on_gpu,
+)
 from gpunoise.ops.wavelet_level import analyse, synthesise
-from gpunoise.wavelets.plan import Transform, levels, transform
+from gpunoise.wavelets.plan import Transform, extrapolates_far, levels, transform, wavelet_of
+
+_SHORT_SIGNAL = 64
+"""A lone signal of up to this length fills few vectors, and PyWavelets' plain loop is faster."""
 
 
 @functools.cache
@@ -40,6 +52,13 @@ def _from_real(array: Array, dtype: np.dtype[Any]) -> Array:
 def forward(data: Array, steps: Transform) -> list[Array]:
     """All subbands, in the order of `subband_names`."""
     dtype = _working_dtype(data.dtype)
+    if dtype.char in "fF" and extrapolates_far(steps, data.shape):
+        with device_of(data):
+            precise = forward(data.astype(np.promote_types(dtype, np.float64)), steps)
+            return [subband.astype(dtype) for subband in precise]
+    lone = data.ndim == len(steps.axes) == 1 and not on_gpu(data)
+    if lone and 1 < data.size <= _SHORT_SIGNAL:
+        return list(dwt_on_host(data.astype(dtype), wavelet_of(steps.banks[0]), steps.modes[0]))
     with device_of(data):
         real = _as_real(data, dtype)
         subbands = [real]
@@ -102,6 +121,7 @@ def in_order(coeffs: Mapping[str, Any], dimensions: int) -> list[Any]:
 
 def _decompose(data: Any, wavelet: Any, mode: Any, axes: Iterable[int] | None) -> list[Any]:
     array = as_array(data)
+    _working_dtype(array.dtype)  # what is no array at all is told so first
     if array.ndim == 0:
         raise ValueError("Cannot transform a single number. Give an array.")
     steps = transform(wavelet, mode, range(array.ndim) if axes is None else axes, array.ndim)
