@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, device_of
+from gpunoise.backend.arrays import Array, HostArray, device_of, move
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
-from gpunoise.inputs import as_cube
+from gpunoise.inputs import Cube, as_cube
 from gpunoise.ops.band_statistics import BandStatistics, partial_statistics
 from gpunoise.ops.similarity import spectral_angles, structural_similarity
 
@@ -51,8 +51,13 @@ class _Pair:
         step = max(1, 2 * overlap, 4 * chunk_elements(xp) // (cols * bands))
         dtype = np.promote_types(*(cube.dtype for cube in self.cubes))
 
+        def strip_of(cube: Cube, top: int) -> Array:
+            with device_of(cube.values):
+                strip = cube.floats(slice(top, top + step + overlap))
+            return move(strip, self.cubes[0].values)  # the estimate may be on another GPU
+
         def apply(top: int) -> Array:
-            first, second = (cube.floats(slice(top, top + step + overlap)) for cube in self.cubes)
+            first, second = (strip_of(cube, top) for cube in self.cubes)
             return function(first.astype(dtype, copy=False), second.astype(dtype, copy=False))
 
         with device_of(self.cubes[0].values):

@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import secrets
 import shutil
-import tempfile
+import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 UNFINISHED = ".partial"
 """Ends the name of the folder in which an output grows. Only a kill leaves one behind."""
+_ON_WINDOWS = os.name == "nt"
 
 
 def check_output(path: Path, overwrite: bool, inputs: Sequence[Path] = ()) -> None:
@@ -75,8 +77,10 @@ def staging(paths: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
     """
     main = paths[-1]
     check_output(main, overwrite)
+    folder = main.with_name(f"{main.name[:40]}.{secrets.token_hex(4)}{UNFINISHED}")
     with explaining_failure(main):
-        folder = Path(tempfile.mkdtemp(UNFINISHED, f"{main.name[:40]}.", main.parent))
+        # On Windows, files take a private folder's permissions with them when they move out.
+        folder.mkdir(0o777 if _ON_WINDOWS else 0o700)
     try:
         stand_ins = [folder / f"{number}{UNFINISHED}" for number in range(len(paths))]
         yield stand_ins
@@ -85,6 +89,8 @@ def staging(paths: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
                 _flush(stand_in)
         for path in paths:
             check_output(path, overwrite)  # a file may have appeared during a long run
+        for stand_in, path in zip(stand_ins, paths, strict=True):
+            _take_permissions(stand_in, path if path.exists() else main)
         _swap(stand_ins, paths)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -102,6 +108,23 @@ def _flush(path: Path) -> None:
         if file.is_file():
             with file.open("r+b") as stream:
                 os.fsync(stream.fileno())
+
+
+def _take_permissions(new: Path, old: Path) -> None:
+    """Nobody may do more with a file than they could with the one that it replaces."""
+    if not (new.exists() and old.exists()):
+        return
+    before = old.stat()
+    mode = stat.S_IMODE(before.st_mode) & (0o7777 if new.is_dir() else 0o666)
+    if before.st_gid != new.stat().st_gid:
+        try:
+            os.chown(new, -1, before.st_gid)
+        except OSError:
+            mode &= ~stat.S_IRWXG
+    if new.is_dir() and not old.is_dir():
+        mode |= stat.S_IRWXU | (mode & 0o044) >> 2  # whoever could read the file can enter
+    with contextlib.suppress(OSError):  # some file systems have no permissions
+        new.chmod(mode)
 
 
 def _swap(stand_ins: Sequence[Path], paths: Sequence[Path]) -> None:

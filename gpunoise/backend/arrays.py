@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,9 @@ Array: TypeAlias = Any
 HostArray: TypeAlias = NDArray[Any]
 Namespace: TypeAlias = Any
 """The numpy or cupy module."""
+
+UPLOAD_BYTES = 16 << 20
+"""The most that goes to a GPU in one piece, and so the most host memory that `move` adds."""
 
 
 def on_gpu(array: object) -> bool:
@@ -33,13 +37,45 @@ def to_host(array: Array) -> HostArray:
     return np.asarray(array.get() if on_gpu(array) else array)
 
 
-def move(array: Array, xp: Namespace) -> Array:
-    """`array` in the namespace `xp`, copied only if it lives elsewhere."""
+def move(array: Array, to: Namespace | Array) -> Array:
+    """`array` on the device that holds the array `to`, or on the current one of the namespace `to`.
+
+    It is copied only if it lives elsewhere.
+    """
+    xp = to if isinstance(to, ModuleType) else namespace(to)
     if xp is np:
         return to_host(array)
-    if not on_gpu(array):
-        array = array.astype(array.dtype.newbyteorder("="), copy=False)
-    return xp.asarray(array)
+    with device_of(to):
+        if on_gpu(array):
+            return array if array.device.id == xp.cuda.Device().id else _from_other_gpu(array)
+        dtype = array.dtype.newbyteorder("=")
+        if array.nbytes <= UPLOAD_BYTES:
+            return xp.asarray(array.astype(dtype, copy=False))
+        target = xp.empty(array.shape, dtype)
+        _upload(array, target)
+        return target
+
+
+def _upload(values: HostArray, target: Array) -> None:
+    """`cupy.asarray` would stage all of `values` in a pinned buffer of up to twice their size."""
+    step = UPLOAD_BYTES // (values.nbytes // len(values))
+    for first in range(0, len(values), step or 1):
+        if step:
+            piece = slice(first, first + step)
+            target[piece].set(np.ascontiguousarray(values[piece], target.dtype))
+        else:
+            _upload(values[first], target[first])
+
+
+def _from_other_gpu(array: Array) -> Array:
+    """Two GPUs' streams do not wait for each other, so the host waits before and after the copy."""
+    xp = namespace(array)
+    with device_of(array):
+        packed = xp.ascontiguousarray(array).reshape(array.shape)
+        xp.cuda.get_current_stream().synchronize()
+    copy = xp.asarray(packed)
+    xp.cuda.get_current_stream().synchronize()
+    return copy
 
 
 def _is_tensor(data: object) -> bool:
@@ -73,8 +109,7 @@ def like(array: Array, model: Any) -> Any:
         array = array if model.is_cuda else to_host(array)
         with device_of(array):
             return sys.modules["torch"].from_dlpack(array).to(model.device)
-    with device_of(model):
-        return move(array, namespace(model))
+    return move(array, model)
 
 
 def device_of(array: Array) -> contextlib.AbstractContextManager[Any]:

@@ -3,18 +3,17 @@
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
-from pathlib import Path
 
 import numpy as np
 import psutil
 
+from gpunoise.backend import cgroups
 from gpunoise.backend.arrays import Namespace
 
 # A CPU chunk's temporaries stay in cache; a GPU chunk outlasts the cost of launching it.
 CPU_CHUNK_ELEMENTS = 1 << 17
 GPU_CHUNK_ELEMENTS = 1 << 23
 
-_CGROUP = Path("/sys/fs/cgroup")
 _allowance: ContextVar[int | None] = ContextVar("allowance", default=None)
 
 
@@ -26,12 +25,8 @@ def chunk_elements(xp: Namespace) -> int:
 def free_bytes(xp: Namespace) -> int:
     """Memory that can still be allocated on the device of `xp`."""
     if xp is np:
-        available = int(psutil.virtual_memory().available)
-        # A container's limit is invisible in the machine's totals.
-        limit_file = _CGROUP / "memory.max"
-        if limit_file.exists() and (limit := limit_file.read_text().strip()) != "max":
-            return min(available, int(limit) - int(psutil.Process().memory_info().rss))
-        return available
+        limited = cgroups.headroom(psutil.Process().memory_info().rss)
+        return int(min(psutil.virtual_memory().available, limited))
     pool = xp.get_default_memory_pool()
     free = int(xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes())
     return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free

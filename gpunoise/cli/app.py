@@ -5,9 +5,11 @@ import gc
 import io
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
+from gpunoise import __version__
 from gpunoise.cli import commands, compare, denoise, failures
 
 app = typer.Typer(
@@ -19,6 +21,24 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"gpunoise {__version__}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option(
+    "--version", callback=_show_version, is_eager=True, help="Show the version and exit."
+)
+
+
+@app.callback()
+def _program(version: Annotated[bool, _VERSION] = False) -> None:
+    """Takes the options that come before a command."""
+
+
 app.command()(commands.demo)
 app.command(epilog=denoise.EXAMPLES)(denoise.denoise)
 app.command()(commands.fit_noise)
