@@ -190,7 +190,12 @@ def _check_values(values: Array) -> None:
 def _band_axis(shape: tuple[int, ...], channel_axis: int | None) -> int | None:
     if len(shape) == 2:
         if channel_axis is not None:
-            raise ValueError("A 2-D picture has no band axis. Leave out channel_axis.")
+            if channel_axis not in (0, 1, -1, -2):
+                raise ValueError(
+                    f"channel_axis is {channel_axis!r}, but a table of spectra has axes 0 and 1. "
+                    "For a picture, leave it out."
+                )
+            return int(channel_axis) % 2
         return None
     if channel_axis is None:
         if _looks_bands_first(*shape):

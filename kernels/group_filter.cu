@@ -6,7 +6,7 @@
 // the noise that it lets through.
 //
 // Layout: noisy and pilot are (rows, cols, channels), and a patch is its rows in turn. N is
-// correlation (patch^2, patch^2) times the covariance between channels: the group's mean amounts
+// correlation (length, length) times, entry by entry, the covariance between channels: the group's mean amounts
 // (rows, cols, terms) times shapes (terms, channels, channels). Without terms it is the identity.
 // values (pixels, channels) and weights (pixels) start at pixel `first`.
 //
@@ -86,19 +86,19 @@ filter_groups(const float* __restrict__ noisy, const float* __restrict__ pilot,
     float* lines = patches + AT_ONCE * PITCH;
     float* means = lines + 4 * WIDTH;
     int* offsets = reinterpret_cast<int*>(means + WIDTH);
-    int *pixel_of = offsets + WIDTH, *channel_of = pixel_of + WIDTH, *group = channel_of + WIDTH;
+    int *place_of = offsets + WIDTH, *channel_of = place_of + WIDTH, *group = channel_of + WIDTH;
     float* matrix = SPILLS ? spilled + (long long)blockIdx.x * spilled_floats
                            : reinterpret_cast<float*>(group + MAX_MEMBERS);
     float* between = matrix + WIDTH * PITCH;
 
     const int thread = threadIdx.x, x = thread % SIDE, y = thread / SIDE;
-    const int run = patch * channels, length = patch * run, area = patch * patch;
+    const int run = patch * channels, length = patch * run;
     if (thread < members) group[thread] = groups[(long long)blockIdx.x * members + thread];
     if (thread < WIDTH) {
         // Places past the patch's end read its first value, and take no part in any product.
         const int place = thread < length ? thread : 0;
         offsets[thread] = place / run * cols * channels + place % run;
-        pixel_of[thread] = place / channels;
+        place_of[thread] = place;
         channel_of[thread] = place % channels;
     }
     __syncthreads();
@@ -131,7 +131,7 @@ filter_groups(const float* __restrict__ noisy, const float* __restrict__ pilot,
         __syncthreads();
     };
     const auto noise_at = [&](int row, int column) {
-        return correlation[pixel_of[row] * area + pixel_of[column]] *
+        return correlation[place_of[row] * length + place_of[column]] *
                between[channel_of[row] * channels + channel_of[column]];
     };
     const auto matrix_rows = [&](int i, int k) { return matrix[(y + SIDE * i) * PITCH + k]; };

@@ -157,7 +157,7 @@ responsibilities(const T* __restrict__ data, const T* __restrict__ fit,
 struct BandParameters {
     enum {
         CLIP_LOW, CLIP_HIGH, CUT_LOW, CUT_HIGH, BOX_LOW, BOX_HIGH, IN_BOX, OUTSIDE, AT_CLIP,
-        INVERSE_SPREAD, CONSTANT, LINEAR, QUADRATIC, MARGIN, CLARITY, GAIN, COUNT
+        DARK, INVERSE_SPREAD, CONSTANT, LINEAR, QUADRATIC, CLARITY, GAIN, COUNT
     };
 };
 
@@ -172,6 +172,7 @@ inlier_weights(const T* __restrict__ data, const T* __restrict__ fit,
     using P = BandParameters;
     constexpr int SUMS = 13;
     constexpr T FAR = T(1e9), MOST_LEVERAGE = T(0.99), LEAST_INFORMATION = T(0.05);
+    constexpr T TAIL_STEP = T(0.3);
     const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (thread >= stride) return;
     T band[P::COUNT], sums[SUMS] = {};
@@ -191,13 +192,17 @@ inlier_weights(const T* __restrict__ data, const T* __restrict__ fit,
             gaussianised[at] = x;
             continue;
         }
-        const T expected = shifted ? x + shifts[at] : x, t = x * band[P::INVERSE_SPREAD];
-        const T curve = band[P::CONSTANT] + t * (band[P::LINEAR] + t * band[P::QUADRATIC]);
-        const T noise = fmax(curve, T(0)) + band[P::MARGIN];
+        const T expected = shifted ? x + shifts[at] : x;
+        const T t = fmax(x - band[P::DARK], T(0)) * band[P::INVERSE_SPREAD];
+        const T slope = band[P::LINEAR] + t * band[P::QUADRATIC];
+        const T noise = band[P::CONSTANT] + t * slope;
         const T deviation = sqrt(noise + doubt), root = T(1) / deviation;
         // From here on, residuals are in units of their deviation.
         const T z = (y - expected) * root;
-        Term<T> term = {T(-0.5) * z * z, root, z, z * z};
+        // Counts and speckle have long upper tails: the variance grows on the way to the value.
+        const T step = TAIL_STEP * fmax(y - expected, T(0)) * band[P::INVERSE_SPREAD];
+        const T rise = step * (slope + (t + step) * band[P::QUADRATIC]) * (root * root);
+        Term<T> term = {T(-0.5) * z * z / (T(1) + rise), root, z, z * z};
         T information = T(1);
         T odds = y >= band[P::BOX_LOW] && y <= band[P::BOX_HIGH] ? band[P::IN_BOX] : band[P::OUTSIDE];
         const bool censored = KIND != OPEN && (y == band[P::CLIP_LOW] || y == band[P::CLIP_HIGH]);

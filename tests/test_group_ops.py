@@ -70,7 +70,8 @@ def plain_noise(noisy, pilot, noise, patch, strength, sharpening, group):
     covariance = strength * np.eye(own.shape[1])
     if noise is not None:
         amounts = noise.amounts[at[0] + patch // 2, at[1] + patch // 2].mean(axis=0)
-        covariance = strength * np.kron(noise.correlation, np.tensordot(amounts, noise.shapes, 1))
+        between = np.tile(np.tensordot(amounts, noise.shapes, 1), (patch**2, patch**2))
+        covariance = strength * noise.correlation * between
     total = guess.T @ guess / len(group) + covariance
     to_noise = np.linalg.solve(total + JITTER * np.diag(np.diag(total)), covariance)
     for bend in sharpening:
@@ -109,7 +110,7 @@ def test_group_filter(xp, rng, patch, channels, members, sharpening, contrast, c
     if coloured:
         shapes, correlation = (
             random_covariances(rng, 19, channels),
-            random_covariances(rng, 1, patch**2),
+            random_covariances(rng, 1, patch**2 * channels),
         )
         noise = PatchNoise(rng.random((24, 21, 19)) / 10, shapes, correlation[0])
     places = reference_grid(24, 21, patch, 1)

@@ -5,15 +5,16 @@ import pytest
 from scipy.stats import norm, truncnorm
 
 from gpunoise.backend.arrays import to_host
-from gpunoise.ops.inlier_weights import BandParameters, band_table, inlier_weights
+from gpunoise.ops.inlier_weights import TAIL_STEP, BandParameters, band_table, inlier_weights
 
 
 def plain_weights(y, fit, variance, p, previous, shift):
     if previous is not None:
         left_out = 1 / (1 / variance - previous[0])
         fit, variance = left_out * (fit / variance - previous[1]), left_out
-    t, mean = fit * p.inverse_spread, fit + (0 if shift is None else shift)
-    noise = np.maximum(p.constant + p.linear * t + p.quadratic * t**2, 0) + p.margin
+    t, mean = np.maximum(fit - p.dark, 0) * p.inverse_spread, fit + (0 if shift is None else shift)
+    along = t + TAIL_STEP * np.maximum(y - mean, 0) * p.inverse_spread
+    noise, in_tail = (p.constant + p.linear * at + p.quadratic * at**2 for at in (t, along))
     deviation = np.sqrt(noise + variance)
     z, low, high = (y - mean) / deviation, y == p.clip_low, y == p.clip_high
     tail = np.where(low, -np.inf, np.nan_to_num(z)), np.where(high, np.inf, np.nan_to_num(z) + ~low)
@@ -21,7 +22,8 @@ def plain_weights(y, fit, variance, p, previous, shift):
     cut = (p.cut_low - mean) / deviation, (p.cut_high - mean) / deviation
     cut_mean, cut_variance = truncnorm.stats(*cut)
 
-    likelihood = np.select([low, high], [norm.cdf(z), norm.sf(z)], norm.pdf(z) / deviation)
+    density = norm.pdf((y - mean) / np.sqrt(in_tail + variance)) / deviation
+    likelihood = np.select([low, high], [norm.cdf(z), norm.sf(z)], density)
     likelihood /= norm.cdf(cut[1]) - norm.cdf(cut[0])
     odds = np.where((y >= p.box_low) & (y <= p.box_high), p.odds_in_box, p.odds_outside)
     inlier = np.nan_to_num(likelihood / (likelihood + np.where(low | high, p.odds_at_clip, odds)))
@@ -50,8 +52,8 @@ def test_against_the_definition(xp, rng, dtype, kind, shape, extras):
     if kind != "open":
         limits[0], limits[1 if kind == "clipped" else 3] = -1.5, 2
     box = per_band(-3, -1), per_band(1, 3), per_band(0.01, 0.2), per_band(0, 1e-4), per_band(0, 0.1)
-    curve = per_band(0.3, 1), per_band(0.5, 1), per_band(-0.3, 0.3), per_band(0, 0.2)
-    parameters = BandParameters(*limits, *box, *curve, *(per_band(0.5, 1) for _ in range(3)))
+    curve = per_band(-2, 0), per_band(0.3, 1), per_band(0.5, 1), per_band(0, 0.3), per_band(0, 0.2)
+    parameters = BandParameters(*limits, *box, *curve, *(per_band(0.5, 1) for _ in range(2)))
     fit, variance = rng.normal(size=shape), rng.uniform(0.01, 0.3, shape)
     data = np.clip(fit + rng.standard_t(3, shape), limits[0], np.minimum(limits[1], limits[3]))
     data[rng.random(shape) < 0.1] = np.nan

@@ -62,7 +62,7 @@ class Coverage:
         (least, most), span = self.value_range[:, shared], np.ptp(self.value_range, axis=0)[shared]
         outside = (low < least - _FAR_SPANS * span) | (high > most + _FAR_SPANS * span)
         # Noise alone would spread the values over several deviations.
-        too_narrow = high - low < noise.least_sigma(low, high, bands.indices) / 2
+        too_narrow = high - low < np.sqrt(noise.law(bands.indices).at(low)) / 2
         for unlike, how in (
             (outside, "lie far outside"),
             (too_narrow, "vary less than the noise of"),

@@ -69,6 +69,12 @@ def _counts_at_edge(sample: Array, edges: HostArray) -> tuple[HostArray, HostArr
     return np.stack([at_low, at_high]), np.stack([above, below])
 
 
+def has_piles(extremes: HostArray, sample: Array) -> bool:
+    """Whether any band of the `sample` repeats its `extremes` often enough to be clipped."""
+    low, high = namespace(sample).asarray(extremes.astype(sample.dtype))
+    return int(((sample == low) | (sample == high)).sum(axis=0).max()) >= 5
+
+
 def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: HostArray) -> Bounds:
     """Clip each side whose extreme value repeats far more often than its neighbour.
 
@@ -76,11 +82,11 @@ def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: Ho
     has others just inside it, or lies where the `fit` from the other bands leans its way.
     """
     xp = namespace(sample)
-    low, high = xp.asarray(extremes.astype(sample.dtype))
-    if int(((sample == low) | (sample == high)).sum(axis=0).max()) < 5:
+    if not has_piles(extremes, sample):
         return Bounds.open(extremes.shape[1])
     pile, neighbour = _counts_at_edge(sample, extremes)
     piled = (pile >= 3 * neighbour + 2) & (neighbour > 0)
+    piled &= ~_falls_like_counts(sample, extremes, neighbour)
     if piled.any():
 
         def count_within(distance: HostArray) -> HostArray:
@@ -94,6 +100,21 @@ def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: Ho
         attached = count_within(10 * deviations) > 0
         piled &= approached | (attached & _leans_outward(extremes, sample, fit, pile))
     return Bounds(_at(extremes, piled), _at(extremes, np.zeros_like(piled)))
+
+
+def _falls_like_counts(sample: Array, extremes: HostArray, neighbour: HostArray) -> HostArray:
+    """Whether the values inside each edge thin out from one step to the next.
+
+    The noise is then finer than a step, and what lies on the edge has not been moved there.
+    """
+    xp = namespace(sample)
+    low, high = xp.asarray(extremes.astype(sample.dtype))
+    inner = [
+        xp.where(sample > low, sample, np.inf).min(axis=0),
+        xp.where(sample < high, sample, -np.inf).max(axis=0),
+    ]
+    second = np.stack([counts_around(sample, inner[0])[2], counts_around(sample, inner[1])[0]])
+    return neighbour > 1.5 * second + 3 * np.sqrt(second + 1)
 
 
 def _leans_outward(edges: HostArray, sample: Array, fit: Array, pile: HostArray) -> HostArray:

@@ -1,22 +1,29 @@
 """The noise of single elements while it is being fitted, in standard units.
 
-An element is its signal plus bounded Gaussian noise, whose variance is a quadratic in the signal,
+An element is its signal plus bounded Gaussian noise, whose variance follows the signal,
 or else an outlier: uniform over a box, or on a clipping bound.
 """
 
+import functools
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, namespace
+from gpunoise.backend.arrays import HostArray
 from gpunoise.noise.bounds import Bounds
+from gpunoise.noise.counts import FEW_COUNTS
+from gpunoise.noise.variance import VarianceLaw, fit_terms
 from gpunoise.ops import inlier_weights as op
 from gpunoise.ops.inlier_weights import BandParameters
 
 LEAST_SHARE = 1e-7
 """Outliers are never impossible. This share of them rejects what is about 6 σ out."""
-MARGIN = 0.06
-"""What weights add to a variance curve, as a share of its value at the mean signal."""
+_MARGIN = 0.25
+"""What a fitted law gains, as a share of its variance in the dim parts of the scene.
+
+No weight then grows without limit where the noise seems to vanish.
+"""
 _MOST_GAIN = 3.5
 """A longer step from a band that tells little would overshoot, and the rounds would diverge."""
 _FIRST_SHARE = 1e-4
@@ -28,11 +35,11 @@ _LEAST_VARIATION = 0.12
 class ElementNoise:
     """Arrays have the bands last."""
 
-    curve: HostArray
-    """(3, bands): the coefficients of 1, t and t², where t = signal / `spread`."""
+    law: VarianceLaw
     spread: HostArray
-    variance: HostArray
-    """The mean of the curve over the scene."""
+    """Each band's standard deviation, as the unit in which the law is fitted."""
+    signal_mean: HostArray
+    signal_variance: HostArray
     share: HostArray
     share_at_clip: HostArray
     box: HostArray
@@ -41,45 +48,37 @@ class ElementNoise:
     clarity: HostArray
     information: HostArray
     """How much an average element tells, relative to one that is present and not bounded."""
-    moments: HostArray | None = None
-    """(3, bands): the means of 1, t and t² over the scene, while the curve is being fitted."""
 
     @classmethod
     def first(
-        cls, variance: HostArray, spread: HostArray, extremes: HostArray, bounds: Bounds
-    ) -> "ElementNoise":
-        """Constant noise, with a trace of outliers that can grow."""
-        ones = np.ones_like(variance)
+        cls, law: VarianceLaw, spread: HostArray, extremes: HostArray, bounds: Bounds
+    ) -> Self:
+        """Noise of this `law` on centred bands, with a trace of outliers that can grow."""
+        ones = np.ones_like(spread)
         trace = _FIRST_SHARE * ones
-        return cls(
-            flat_curve(variance), spread, variance, trace, trace, extremes, bounds, ones, ones
-        )
+        return cls(law, spread, 0 * ones, spread**2, trace, trace, extremes, bounds, ones, ones)
 
-    def with_signal(self, mean: HostArray, variance: HostArray) -> "ElementNoise":
-        """On a scene whose bands have this mean and variance."""
-        t = mean / self.spread
-        moments = np.stack([t**0, t, t**2 + variance / self.spread**2])
-        return replace(self, moments=moments).with_given_curve(self.curve)
+    @functools.cached_property
+    def variance(self) -> HostArray:
+        """The mean over the scene."""
+        return self.law.mean(self.signal_mean, self.signal_variance)
 
-    def with_given_curve(self, curve: HostArray) -> "ElementNoise":
-        moments = np.c_[[1, 0, 1]] if self.moments is None else self.moments
-        variance = np.maximum((curve * moments).sum(axis=0), curve[0] / 4)
-        return replace(self, curve=curve, variance=variance)
+    def weighted_share(self, mean: HostArray, covariance: HostArray) -> HostArray:
+        """Each band's variance among pixels with these weighted moments, over that in the scene."""
+        signal_variance = np.maximum(np.diag(covariance) - self.law.at(mean), 0)
+        return self.law.mean(mean, signal_variance) / self.variance
 
     @property
     def depends_on_signal(self) -> bool:
-        return bool(self.curve[1:].any())
+        return self.law.depends_on_signal
 
     @property
-    def margin(self) -> HostArray:
-        return MARGIN * self.curve[0] * self.curve[1:].any(axis=0)
-
-    def variance_at(self, signal: Array) -> Array:
-        """What weights take the variance to be, where the bands have this `signal`."""
-        xp = namespace(signal)
-        table = np.vstack([self.curve / self.spread ** np.c_[0:3], self.margin])
-        a, b, c, margin = xp.asarray(table.astype(signal.dtype))
-        return xp.maximum(a + signal * (b + signal * c), 0) + margin
+    def has_few_counts(self) -> bool:
+        """Whether most values are of so few counts that none can be called an outlier."""
+        return bool(
+            np.median(self.law.terms[1] ** 2 / self.variance) > 1 / FEW_COUNTS
+            and not self.law.terms[2].any()
+        )
 
     @property
     def is_plain(self) -> bool:
@@ -106,7 +105,8 @@ class ElementNoise:
         at_clip = self.share_at_clip / np.maximum(1 - self.share - self.share_at_clip, 1e-3)
         rows = [*self.bounds.clipped_at, *self.bounds.truncated_at, *self.box]
         rows += [odds, odds * np.minimum(_FIRST_SHARE / self.share, 1), at_clip]
-        rows += [1 / self.spread, *self.curve * exposure, self.margin * exposure, self.clarity]
+        terms = self.law.terms * self.spread ** np.c_[0:3] * exposure
+        rows += [self.law.dark, 1 / self.spread, *terms, self.clarity]
         rows += [np.minimum(1 / self.information, 1 if impute else _MOST_GAIN)]
         return BandParameters(*rows)
 
@@ -128,51 +128,49 @@ class ElementNoise:
         self, bands: HostArray, share: HostArray, box: HostArray, variance: HostArray
     ) -> "ElementNoise":
         """With these outliers in `bands`, beside constant noise."""
-        noise = replace(self, share=self.share.copy(), box=self.box.copy(), curve=self.curve.copy())
-        noise.share[bands], noise.box[:, bands], noise.curve[:, bands] = (
-            share,
-            box,
-            flat_curve(variance),
-        )
+        shares, boxes, terms = self.share.copy(), self.box.copy(), self.law.terms.copy()
+        shares[bands], boxes[:, bands], terms[:, bands] = share, box, np.outer([1, 0, 0], variance)
         information = self.information.copy()
         information[bands] *= 1 - share
-        return replace(noise, information=information).with_given_curve(noise.curve)
+        law = replace(self.law, terms=terms)
+        return replace(self, law=law, share=shares, box=boxes, information=information)
 
-    def with_curve(
-        self, sums: HostArray, scale: HostArray, least: HostArray, most: HostArray
+    def with_fitted_law(
+        self, sums: HostArray, dim: HostArray, scale: HostArray, least: HostArray, most: HostArray
     ) -> "ElementNoise":
-        """After a scoring step on the variance. Residuals show 1 / `scale` of it."""
-        count, (level, curve, gain) = np.maximum(sums[op.INLIERS], 1), _regress_variance(sums)
+        """After a scoring step on the variance, whose mean stays from `least` to `most`.
+
+        Residuals show 1 / `scale` of it, and the scene is seldom darker than `dim`.
+        """
+        powers, squares, count = sums[op.POWERS], sums[op.SQUARES], np.maximum(sums[op.INLIERS], 1)
+        terms, gain = fit_terms(powers, squares)
+        flat, gain = np.outer([1, 0, 0], squares[0] / np.maximum(powers[0], 1e-300)), gain / 2
         typical = np.median(2 * gain / count)
         depends = typical > _LEAST_VARIATION**2 and np.median(gain) > 3 + 12 / len(gain) ** 0.5
-        trust = depends * (curve[0] > 0) * np.clip(1 - 2 / np.maximum(gain, 1e-9), 0, 1)
-        curve = (flat_curve(level) + trust * (curve - flat_curve(level))) * scale
+        trust = depends * np.clip(1 - 2 / np.maximum(gain, 1e-9), 0, 1)
+        # Once the weights follow a law, a constant fits only the dark, and is no longer a rival.
+        terms = np.where(
+            depends & self.law.terms[1:].any(axis=0) & (gain > 20), terms, flat + trust * (terms - flat)
+        )
+        law = VarianceLaw(self.law.dark, terms * scale / self.spread ** np.c_[0:3])
+        rising = law.terms[1:].any(axis=0)
+        law = law.floored(rising * _MARGIN * law.at(dim))
 
         # No step shrinks the variance more than thirtyfold: the fit may have overfitted.
-        bounded = np.clip(curve[0], np.maximum(least, self.curve[0] / 30), np.maximum(most, least))
-        curve = np.where(bounded == curve[0], curve, flat_curve(bounded))
-        return self.with_given_curve(curve)
-
-
-def flat_curve(variance: HostArray) -> HostArray:
-    return np.stack([variance, 0 * variance, 0 * variance])
-
-
-def _regress_variance(sums: HostArray) -> tuple[HostArray, HostArray, HostArray]:
-    """The best constant, the best curve, and the χ² by which that is better."""
-    powers, squares = sums[op.POWERS], sums[op.SQUARES]
-    level = squares[0] / np.maximum(powers[0], 1e-300)
-    matrices = powers.T[:, np.add.outer(range(3), range(3))]
-    matrices = matrices + (1e-4 * powers[0] + 1e-300)[:, None, None] * np.diag([1e-6, 1, 1])
-    curve = np.linalg.solve(matrices, squares.T[:, :, None])[:, :, 0].T
-    # A curve that bends down would fail on a brighter scene, and no sensor's does.
-    line = np.linalg.solve(matrices[:, :2, :2], squares[:2].T[:, :, None])[:, :, 0].T
-    curve = np.where(curve[2] < 0, np.vstack([line, 0 * level]), curve)
-    gain = ((curve * squares).sum(axis=0) - level * squares[0]) / 2
-    return level, curve, gain
+        mean = replace(self, law=law).variance
+        bounded = np.clip(mean, np.maximum(least, self.variance / 30), np.maximum(most, least))
+        kept = law.scaled(bounded / np.where(mean > 0, mean, 1))
+        return replace(
+            self, law=kept.where(rising, replace(law, terms=np.outer([1, 0, 0], bounded)))
+        )
 
 
 def uneven_bands(sums: HostArray) -> HostArray:
     """True where residuals are clearly not one Gaussian's, by the sums of `inlier_weights`."""
+    powers, squares = sums[op.POWERS], sums[op.SQUARES]
+    matrices = powers.T[:, np.add.outer(range(3), range(3))]
+    matrices = matrices + (1e-4 * powers[0] + 1e-300)[:, None, None] * np.diag([1e-6, 1, 1])
+    parabola = np.linalg.solve(matrices, squares.T[:, :, None])[:, :, 0].T
+    gain = (parabola * squares).sum(axis=0) - squares[0] ** 2 / np.maximum(powers[0], 1e-300)
     outliers = sums[op.OBSERVED] - sums[op.INLIERS]
-    return (_regress_variance(sums)[2] > 14) | (outliers > 5 + 1e-3 * sums[op.OBSERVED])
+    return (gain > 28) | (outliers > 5 + 1e-3 * sums[op.OBSERVED])

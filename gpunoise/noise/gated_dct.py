@@ -57,9 +57,12 @@ def _degrees_of_freedom(stride: int) -> HostArray:
     return _SETS.sum(axis=(1, 2)) ** 2 / repeats
 
 
-def gated_dct_levels(planes: Array) -> HostArray:
-    """The noise level of each screened plane, or NaN if too few of its blocks are whole."""
-    stride, sets = _stride(planes[0].size), len(_SETS)
+def gated_dct_levels(planes: Array, stride: int = 1) -> HostArray:
+    """The noise level of each screened plane, or NaN if too few of its blocks are whole.
+
+    Blocks lie at least `stride` apart.
+    """
+    stride, sets = max(stride, _stride(planes[0].size)), len(_SETS)
     energies = block_energies(planes, _table(namespace(planes), device_key(planes)), stride)
     gates, measures = energies.reshape(2, sets * len(planes), -1)
     totals = log_histogram(gates, measures)

@@ -1,32 +1,57 @@
-"""Faults and uneven noise in bands that only their own neighbouring pixels can judge.
+"""The noise of bands that only their own neighbouring pixels can judge.
 
-Pictures are finite (rows, cols, bands) arrays.
+Pictures are (rows, cols, bands) arrays with NaN wherever they cannot be used.
 """
 
+from dataclasses import dataclass, replace
+
 import numpy as np
-from scipy.ndimage import median_filter
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
-from gpunoise.backend.memory import chunk_elements
-from gpunoise.backend.threads import map_chunks
-from gpunoise.inputs import as_cube
-from gpunoise.noise import stripes
+from gpunoise.inputs import Cube
+from gpunoise.noise import grain
+from gpunoise.noise.brightness import BlockTable
+from gpunoise.noise.counts import counts_law, lattice_step
+from gpunoise.noise.factors import LAGS, lags_of, settle_factors
 from gpunoise.noise.gated_dct import gated_dct_levels
-from gpunoise.noise.planes import measure_planes
+from gpunoise.noise.levels import VERY_FEW_BANDS, unexplained_levels
+from gpunoise.noise.planes import MIN_SIDE, measure_planes
+from gpunoise.noise.variance import VarianceLaw
 
-_LEAST_ISOLATED = 0.008
-"""Photographs have up to about half this share of pixels that differ from all around them."""
-_BRIGHTNESS_BINS = 4
-_LEAST_RISE = 1.3
-"""Of the level from the darkest bin to the brightest. Texture alone gives less."""
-_LEAST_STRIPES = 5
+_LAW_PIXELS = 1 << 18
+_SAME_NOISE = 0.03
+"""If all but one principal picture have less than this share of the noise, the bands are copies."""
+_MOST_KURTOSIS = 4.5
+_LEAST_GRAIN = 2.5
+"""How many times the finest detail's variance the middle frequencies of grain have."""
+_LEAST_STRUCTURE = 0.1
+_PLATEAU = 0.8
+_MOST_CHROMA = 4.0
+"""Of the variance of a colour's grain at any frequency, over the most that luminance's has."""
+_SKEWED_FLOOR = 0.25
+"""How far long tails lower the level of the flattest blocks, for each unit of skewness."""
+_FAINTEST_COLOUR, _FAINTEST_GREY = 0.004, 0.015
+"""Fainter grain, as a share of the picture's range, is what clean photographs have."""
 
 
-def picture_levels(picture: Array, usable: Array | None = None) -> HostArray:
-    """Each band's noise level where it is `usable`, or NaN if that is too little."""
-    if usable is not None:
-        picture = namespace(picture).where(usable, picture, np.nan)
-    return measure_planes(as_cube(picture, channel_axis=2), gated_dct_levels)
+@dataclass(frozen=True)
+class PictureNoise:
+    """The noise of some bands, in the units of their pictures."""
+
+    law: VarianceLaw
+    """NaN in a band that has too little data."""
+    variance: HostArray
+    """The law's mean over the picture."""
+    grain: HostArray
+    """Shares of `grain.WIDTHS`: one row for all bands, or one for each opponent colour."""
+    lags: HostArray
+    """The correlations between bands, as `colouring` takes them."""
+    is_counts: bool = False
+
+
+def picture_levels(picture: Array) -> HostArray:
+    """The level of the white noise that each band has everywhere, or NaN if it has too little data."""
+    return measure_planes(Cube(picture, (), None), gated_dct_levels)
 
 
 def excerpt(picture: Array, pixels: int) -> Array:
@@ -43,129 +68,126 @@ def excerpt(picture: Array, pixels: int) -> Array:
     return picture
 
 
-def _neighbours(picture: Array) -> list[Array]:
-    """The picture moved by one pixel in each of the eight directions."""
-    rows, cols, _ = picture.shape
-    padded = namespace(picture).pad(picture, ((1, 1), (1, 1), (0, 0)), mode="reflect")
-    shifts = [shift for shift in np.ndindex(3, 3) if shift != (1, 1)]
-    return [padded[down : down + rows, across : across + cols] for down, across in shifts]
-
-
-def local_medians(picture: Array) -> tuple[Array, Array]:
-    """The median of each pixel's eight neighbours, and a robust variance of them."""
-    xp, (rows, cols, bands) = namespace(picture), picture.shape
-    neighbours = _neighbours(picture)
-    medians, variances = xp.empty((2, *picture.shape), picture.dtype)
-    step = max(1, chunk_elements(xp) // (4 * cols * bands))
-
-    def fill(top: int) -> None:
-        bottom = top + step
-        around = [neighbour[top:bottom] for neighbour in neighbours]
-        for first, second in _SORTING_NETWORK:
-            pair = around[first], around[second]
-            around[first], around[second] = xp.minimum(*pair), xp.maximum(*pair)
-        medians[top:bottom] = (around[3] + around[4]) / 2
-        variances[top:bottom] = (around[5] - around[2]) ** 2
-
-    map_chunks(xp, fill, range(0, rows, step))
-    return medians, variances
-
-
-_SORTING_NETWORK = (
-    (0, 1), (2, 3), (4, 5), (6, 7), (0, 2), (1, 3), (4, 6), (5, 7), (1, 2), (5, 6),
-    (0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6),
-)  # fmt: skip
-"""Batcher's, for eight values."""
-
-
-def find_impulses(picture: Array, extremes: HostArray) -> tuple[HostArray, HostArray]:
-    """Each band's shares of plain impulses, between its `extremes` and on them, and its noise."""
-    xp, picture = namespace(picture), excerpt(picture, 1 << 16)
-    medians, variances = local_medians(picture)
-    squares = ((picture - medians) ** 2).reshape(-1, picture.shape[2])
-    typical = xp.sort(xp.ascontiguousarray(squares[::3].T), axis=1)[:, len(squares) // 6] / 0.53
-    floor = xp.maximum(typical, xp.asarray((np.ptp(extremes, axis=0) / 30) ** 2, picture.dtype))
-    isolated = squares > 16 * xp.maximum(variances.reshape(squares.shape), floor)
-    for neighbour in _neighbours(picture):  # a pixel of a thin line has its like beside it
-        isolated &= ((picture - neighbour) ** 2 > 4 * floor).reshape(squares.shape)
-    low, high = xp.asarray(extremes.astype(picture.dtype))
-    at_ends = [isolated & side.reshape(squares.shape) for side in (picture <= low, picture >= high)]
-    count, *ends = to_host(xp.stack([kind.sum(axis=0) for kind in (isolated, *at_ends)]))
-    # Stars and glints are isolated too, but do not lie on both ends of the range.
-    at_ends = np.sum(ends, axis=0)
-    on_both = (np.min(ends, axis=0) >= 3) & (at_ends > count / 4)
-    between, many = np.stack([count - at_ends, at_ends]) > max(_LEAST_ISOLATED * len(squares), 20)
-    counts = np.stack([between * (count - at_ends), (on_both | between | many) * at_ends])
-    return counts / len(squares), np.sqrt(to_host(typical))
-
-
-def variance_curves(picture: Array, usable: Array, spread: HostArray) -> HostArray:
-    """(3, bands): coefficients of 1, t and t², for t = signal / `spread`. NaN if it is flat."""
-    xp, curves = namespace(picture), np.full((3, len(spread)), np.nan)
-    picture, usable = excerpt(picture, 1 << 18), excerpt(usable, 1 << 18)
-    rows, cols = (side // 8 for side in picture.shape[:2])
-    if rows * cols < 16 * _BRIGHTNESS_BINS:
-        return curves
-    for band in range(len(spread)):
-        values = xp.where(usable[:, :, band], picture[:, :, band], np.nan)[: 8 * rows, : 8 * cols]
-        blocks = values.reshape(rows, 8, cols, 8).swapaxes(1, 2).reshape(-1, 8, 8)
-        means = to_host(blocks.mean(axis=(1, 2)))
-        count = int(np.isfinite(means).sum()) // _BRIGHTNESS_BINS // 2 * 2
-        if count < 16:
-            continue
-        bins = np.argsort(means)[: count * _BRIGHTNESS_BINS].reshape(_BRIGHTNESS_BINS, -1, 2)
-        details = (blocks - blocks.mean(axis=(1, 2), keepdims=True))[xp.asarray(bins)]
-        darkest = np.nanmin(means) / spread[band]
-        powers = (means[bins, None] / spread[band] - darkest) ** np.arange(3)
-        guess = np.ones(bins.shape)
-        # The quietest blocks set a bin's level, so all must first be made equally noisy.
-        for step in range(4):
-            scales = xp.asarray(guess[..., None, None] ** -0.5, picture.dtype)
-            # Each bin's blocks, laid out as a picture.
-            mosaics = (details * scales).transpose(1, 3, 2, 4, 0)
-            levels = picture_levels(mosaics.reshape(4 * count, 16, _BRIGHTNESS_BINS))
-            if np.isnan(levels).any() or not levels.any():
-                break
-            rising = (
-                levels[-1] > _LEAST_RISE * levels[0] and (levels[1:] > 0.95 * levels[:-1]).all()
-            )
-            if step == 0 and not rising:
-                break
-            measured = guess.mean(axis=(1, 2)) * levels**2
-            trust = 1 / (measured + 0.1 * measured.mean())
-            from scipy.optimize import nnls  # slow to load, and seldom needed
-
-            a, b, c = fitted = nnls(powers.mean(axis=(1, 2)) * trust[:, None], measured * trust)[0]
-            guess = powers @ fitted + 0.003 * measured.mean()
-            curves[:, band] = a - darkest * (b - darkest * c), b - 2 * darkest * c, c
-    return curves
-
-
-def find_stripes(picture: Array, levels: HostArray, axis: int) -> HostArray | None:
-    """(lines, bands): the offsets of rows (`axis` 0) or columns (1), if there are any."""
-    if not can_have_stripes(picture.shape):
-        return None
-    everywhere = np.ones(picture.shape[:2], bool)
-    nothing = namespace(picture).zeros(len(levels), picture.dtype)
-    return stripes_in(stripes.line_means(picture, everywhere, nothing, axis), levels)
-
-
-def can_have_stripes(shape: tuple[int, ...]) -> bool:
-    return min(shape[:2]) >= 2 * stripes.LEAST_LINES
-
-
-def stripes_in(seen: stripes.LineMeans, levels: HostArray) -> HostArray | None:
-    """(lines, bands): the offsets that line means show, if any.
-
-    One straight line may be a road, and many of one sign a fence. Only many of both signs count.
-    """
-    counts, lines = seen.counts, seen.counts.shape[1]
-    profiles = to_host(seen.means) / levels
-    profiles -= median_filter(profiles, (1, 9, 1), mode="mirror")
-    evidence = stripes.weigh_lines(stripes.LineMeans(profiles, counts))
-    scores = evidence.offsets / np.sqrt(evidence.errors)
-    runs = [((side[1:] > 6) & (side[:-1] <= 6)).sum(axis=0) for side in (scores, -scores)]
-    striped = (np.sum(runs, axis=0) >= max(_LEAST_STRIPES, 0.02 * lines)) & (
-        np.min(runs, axis=0) >= np.maximum(np.max(runs, axis=0) / 4, 2)
+def picture_noise(picture: Array, levels: HostArray) -> PictureNoise:
+    """The whole noise of a `picture` whose bands have these `picture_levels`."""
+    white = PictureNoise(
+        VarianceLaw.constant(levels**2), levels**2, grain.WHITE, np.zeros((LAGS, len(levels)))
     )
-    return stripes.shrink_offsets(evidence) * striped * levels if striped.any() else None
+    picture = excerpt(picture, min(_LAW_PIXELS, 4 * _LAW_PIXELS // picture.shape[2]))
+    if min(picture.shape[:2]) < MIN_SIDE:
+        return white
+    xp, values = namespace(picture), picture.reshape(-1, picture.shape[2])
+    lows = to_host(xp.where(xp.isnan(values), np.inf, values).min(axis=0))
+    lows = np.where(np.isfinite(lows), lows, 0)
+    steps, blocks = (
+        lattice_step(values[:: max(1, len(values) // 4096) | 1], lows),
+        BlockTable.of(picture),
+    )
+    if (law := counts_law(steps, lows, *blocks.pooled())) is not None:
+        return replace(white, law=law, variance=blocks.mean_of(law), is_counts=True)
+    if (law := blocks.rising_law()) is not None:
+        law = _under_the_floor(law.where(np.isfinite(law.terms[0]), white.law), picture, blocks)
+        white = replace(white, law=law, variance=blocks.mean_of(law))
+    return _with_grain(picture, bool((steps > 0).all())) or _across_bands(white, picture)
+
+
+def moments(picture: Array, known: Array) -> tuple[HostArray, HostArray]:
+    """The bands' means and covariance, over some of the pixels that are `known` in any band."""
+    xp, bands = namespace(picture), picture.shape[2]
+    values, known = (excerpt(part, _LAW_PIXELS).reshape(-1, bands) for part in (picture, known))
+    weights = (known.astype(np.float32) @ xp.ones(bands, np.float32) > 0) + 1e-9
+    mean = weights @ values / weights.sum()
+    centred = (values - mean) * xp.sqrt(weights / weights.sum())[:, None]
+    return to_host(mean), to_host(centred.T @ centred)
+
+
+def stabilised(picture: Array, law: VarianceLaw) -> Array:
+    """`picture` in units in which its noise has a variance of about 1 everywhere."""
+    on_device = law.on(picture)
+    return (
+        on_device.stabilise(picture)
+        if law.depends_on_signal
+        else picture / namespace(picture).sqrt(on_device.a)
+    )
+
+
+def _across_bands(noise: PictureNoise, picture: Array) -> PictureNoise:
+    """Texture inflates a band's own level, but hardly those of the faint principal pictures."""
+    xp, bands = namespace(picture), picture.shape[2]
+    if bands == 1 or not (noise.law.terms[0] > 0).all():
+        return noise
+    stable = stabilised(picture, noise.law)
+    whole = xp.isfinite(stable @ xp.ones(bands, stable.dtype))[:, :, None]
+    if (pixels := int(whole.sum())) < 4 * bands:
+        return noise
+    mean, covariance = moments(xp.where(whole, stable, 0), xp.broadcast_to(whole, stable.shape))
+    axes = np.linalg.eigh(covariance)[1][:, ::-1]
+    relative = picture_levels(
+        (stable - xp.asarray(mean.astype(stable.dtype))) @ xp.asarray(axes.astype(stable.dtype))
+    )
+    if np.isnan(relative).any():
+        return noise
+    if relative[1:].max() < _SAME_NOISE * relative[0] and relative[0] > 1:
+        return replace(noise, lags=lags_of(np.sign(np.outer(axes[:, 0], axes[:, 0]))))
+    unexplained = unexplained_levels(covariance, pixels)
+    if bands >= VERY_FEW_BANDS and np.median(unexplained) < 1:
+        start = covariance, pixels, unexplained, noise.lags
+        unexplained = settle_factors(
+            *start, bands // 2 - 1, (0, unexplained**2), learn_lags=False
+        ).levels
+    share = np.minimum(np.clip(np.max(relative[bands // 2 :]), 0.5, 1), unexplained) ** 2
+    return replace(noise, law=noise.law.scaled(share), variance=noise.variance * share)
+
+
+def _under_the_floor(law: VarianceLaw, picture: Array, blocks: BlockTable) -> VarianceLaw:
+    """Texture that grows with brightness must not pass for noise that does."""
+    stable = stabilised(picture, law)
+    slack = 1 + _SKEWED_FLOOR * np.minimum(law.skewness(blocks.pooled()[0]), 1)
+    return law.scaled(np.fmin(slack * picture_levels(stable), 1) ** 2)
+
+
+def _with_grain(picture: Array, is_quantised: bool) -> PictureNoise | None:
+    """The noise, if neighbouring pixels clearly share it."""
+    xp, bands = namespace(picture), picture.shape[2]
+    if bands == 3:
+        planes = picture @ xp.asarray(grain.OPPONENT.T.astype(picture.dtype))
+    else:
+        planes = picture
+    floors = [grain.find_floor(planes[:, :, 0])]
+    if floors[0] is None or not _is_grain(floors[0], is_quantised):
+        return None
+    faintest = _FAINTEST_COLOUR if bands == 3 else _FAINTEST_GREY
+    if grain.fit_blurs(floors[0].spectrum).sum() < (faintest * floors[0].span) ** 2:
+        return None
+    floors += [grain.find_floor(planes[:, :, band]) for band in range(1, bands)]
+    found = [floor for floor in floors if floor is not None]
+    if bands != 3 and not all(_is_grain(floor, is_quantised) for floor in floors):
+        return None
+    shares = np.zeros((bands, len(grain.WIDTHS)))
+    for band, floor in enumerate(floors):
+        if floor is not None and bands == 3 and band > 0:
+            most = _MOST_CHROMA * grain.ring_spectrum(shares[0])[0] / found[0].rise
+            shares[band] = grain.fit_blurs(floor.spectrum, len(grain.WIDTHS), most) * found[0].rise
+        elif floor is not None:
+            shares[band] = grain.fit_blurs(floor.spectrum) * floor.rise
+    variance = shares.sum(axis=1)
+    if bands == 3:
+        variance, shares = variance @ grain.OPPONENT**2, shares / variance.mean()
+    else:
+        shares = (shares / variance[:, None]).mean(axis=0, keepdims=True)
+    return PictureNoise(VarianceLaw.constant(variance), variance, shares, np.zeros((LAGS, bands)))
+
+
+def _is_grain(floor: grain.Floor | None, is_quantised: bool) -> bool:
+    """Whether a `floor` is noise that neighbours share, and not white noise or fine texture."""
+    if floor is None or floor.kurtosis > _MOST_KURTOSIS:
+        return False
+    fitted = grain.ring_spectrum(grain.fit_blurs(floor.spectrum))
+    if not fitted[3] > _LEAST_GRAIN * fitted[-1]:
+        return False
+    # With no scene standing out from it, a Gaussian texture is just like grain. Only a sensor's
+    # own counts are then taken for noise, and only if they level off where texture goes on rising.
+    levels_off = (
+        is_quantised and fitted[1] > _PLATEAU * floor.spectrum[1] and fitted[1] < 200 * fitted[-1]
+    )
+    return bool(floor.structured > _LEAST_STRUCTURE or levels_off)

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray
+from gpunoise.noise import grain
 from gpunoise.noise.factors import LAGS
+from gpunoise.noise.variance import VarianceLaw
 from gpunoise.outputs import replacing
 
-FORMAT, VERSION = "gpunoise noise model", 1
+FORMAT, VERSION = "gpunoise noise model", 2
 
 _ANY, _NOT_NEGATIVE, _SHARE, _CORRELATION = (-np.inf, np.inf), (0, np.inf), (0, 1), (-1, 1)
 _BAND_FIELDS: dict[str, tuple[tuple[int, ...], Any, tuple[float, float]]] = {
@@ -20,6 +22,7 @@ _BAND_FIELDS: dict[str, tuple[tuple[int, ...], Any, tuple[float, float]]] = {
     "sigma": ((), 0.0, _NOT_NEGATIVE),
     "variance_curve": ((3,), 0.0, _ANY),
     "signal_mean": ((), 0.0, _ANY),
+    "dark_level": ((), np.nan, _ANY),
     "outlier_share": ((), 0.0, _SHARE),
     "outlier_range": ((2,), (-np.inf, np.inf), _ANY),
     "stuck_share": ((), 0.0, _SHARE),
@@ -29,6 +32,12 @@ _BAND_FIELDS: dict[str, tuple[tuple[int, ...], Any, tuple[float, float]]] = {
     "truncated_at": ((2,), (-np.inf, np.inf), _ANY),
     "band_correlation": ((LAGS,), 0.0, _CORRELATION),
 }
+
+
+def _length(values: Any, axis: int = 0) -> int:
+    """Along an `axis` of nested lists or an array, or 0 if they have no such axis."""
+    shape = np.shape(np.array(values, object))
+    return shape[axis] if len(shape) > axis else 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,15 +63,27 @@ class NoiseModel:
     """(bands, 2): the lower and the upper limit, infinite on an open side."""
     truncated_at: HostArray
     band_correlation: HostArray
-    """(bands, 3): of the noise with that of the first, second and third active band before."""
+    """(bands, 3 or more): of the noise with that of the first, second, ... active band before."""
     pixel_correlation: HostArray
     """(2, 2): of the noise with that 1 and 2 pixels below, then 1 and 2 pixels beside."""
     subspace_size: int
     """How many spectra the scene was found to be made of."""
+    dark_level: HostArray = None  # type: ignore[assignment]
+    """The signal below which the variance falls no further, or NaN."""
+    grain: HostArray = None  # type: ignore[assignment]
+    """(1 or 3, 7): the shares of the variance that are white, and blurred by Gaussians of 0.35, 0.5,
+    0.7, 1, 1.5 and 2.2 pixels. Three rows are for a colour picture's luminance and chrominances."""
 
     def __post_init__(self) -> None:
         bands = len(np.atleast_1d(self.sigma))
         layout = {name: ((bands, *rule[0]), *rule[1:]) for name, rule in _BAND_FIELDS.items()}
+        for name, none in (("dark_level", np.full(bands, np.nan)), ("grain", grain.WHITE)):
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, none)
+        rows = 3 if _length(self.grain) == 3 else 1
+        layout["grain"] = (rows, len(grain.WIDTHS)), 0.0, _NOT_NEGATIVE
+        reach = max(_length(self.band_correlation, 1), LAGS)
+        layout["band_correlation"] = (bands, reach), 0.0, _CORRELATION
         layout["pixel_correlation"] = (2, 2), 0.0, _CORRELATION
         for name, (shape, none, (low, high)) in layout.items():
             try:
@@ -88,7 +109,9 @@ class NoiseModel:
     ) -> "NoiseModel":
         """A model with the `known` fields, which cover the `active` bands, and no other noise."""
         values = {"pixel_correlation": known.get("pixel_correlation", np.zeros((2, 2)))}
+        values["grain"] = known.get("grain", grain.WHITE)
         for name, (shape, none, _) in _BAND_FIELDS.items():
+            shape = np.shape(known[name])[1:] if name in known and name == "band_correlation" else shape
             values[name] = np.full((bands, *shape), none)
             values[name][active] = known.get(name, none)
         return cls(subspace_size=subspace_size, **values)
@@ -131,7 +154,7 @@ class NoiseModel:
         whole = {
             "depends on the signal": self.depends_on_signal,
             "shared between bands": self.band_correlation.any(),
-            "shared between pixels": self.pixel_correlation.any(),
+            "shared between pixels": self.pixel_correlation.any() or self.grain[:, 1:].any(),
         }
         return [name for name, found in whole.items() if found] + [
             name + f" in {found.sum()} of {bands} bands" * (bands > 1)
@@ -139,13 +162,11 @@ class NoiseModel:
             if found.any()
         ]
 
-    def least_sigma(self, low: HostArray, high: HostArray, bands: HostArray) -> HostArray:
-        """The lower of the noise levels that these `bands` have at the signals `low` and `high`."""
-        (a, b, c), away = (
-            self.variance_curve[bands].T,
-            np.stack([low, high]) - self.signal_mean[bands],
+    def law(self, bands: HostArray) -> VarianceLaw:
+        """The variance of these `bands` against their signal."""
+        return VarianceLaw.of_curve(
+            self.variance_curve[bands].T, self.signal_mean[bands], self.dark_level[bands]
         )
-        return np.sqrt(np.maximum(a + away * (b + away * c), 0).min(axis=0))
 
     def summary(self) -> str:
         """The bands, the level and the findings, in one line."""
@@ -178,10 +199,12 @@ class NoiseModel:
             ) from None
         if not isinstance(content, dict) or content.get("format") != FORMAT:
             raise ValueError(f'This is not a noise model: its "format" is not "{FORMAT}".')
-        if content.get("version") != VERSION:
+        if content.get("version") == 1:  # which knew neither of these
+            content |= {"dark_level": None, "grain": None}
+        elif content.get("version") != VERSION:
             raise ValueError(
                 f"The noise model has version {content.get('version')!r}, and this gpunoise reads "
-                f"version {VERSION}. Upgrade gpunoise, or fit the model again."
+                f"versions up to {VERSION}. Upgrade gpunoise, or fit the model again."
             )
         if absent := [field.name for field in fields(cls) if field.name not in content]:
             raise ValueError(f"The noise model lacks {', '.join(absent)}. Save it again.")

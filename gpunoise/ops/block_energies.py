@@ -16,10 +16,10 @@ SIDE = 8
 AREA = SIDE * SIDE
 
 
-def dct_matrix() -> HostArray:
+def dct_matrix(side: int = SIDE) -> HostArray:
     """The orthonormal DCT-II, with a frequency in each row."""
-    frequency, position = np.indices((SIDE, SIDE))
-    basis = np.cos(np.pi * (position + 0.5) * frequency / SIDE)
+    frequency, position = np.indices((side, side))
+    basis = np.cos(np.pi * (position + 0.5) * frequency / side)
     return basis / np.linalg.norm(basis, axis=1, keepdims=True)
 
 

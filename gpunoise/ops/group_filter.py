@@ -40,7 +40,7 @@ class PatchNoise(NamedTuple):
     shapes: Array
     """(terms, channels, channels)"""
     correlation: Array
-    """(patch², patch²): between the pixels of a patch."""
+    """(length, length): for two of a patch's values, what multiplies their channels' covariance."""
 
 
 class GroupFilter:
@@ -190,6 +190,7 @@ def _noise_matrix(amounts: Any, shapes: Any, correlation: Any, group: Any, patch
                   strength: Any, width: int, small: Any, out: Any) -> None:  # fmt: skip
     """τN. `small` takes the mean amounts, then the covariance between channels."""
     (_, cols, terms), channels = amounts.shape, shapes.shape[1]
+    length = patch * patch * channels
     centre, area, between = patch // 2 * (cols + 1), channels * channels, terms + _LANES
     for at in range(0, terms, _LANES):
         total = splat(out, 0.0)
@@ -207,7 +208,8 @@ def _noise_matrix(amounts: Any, shapes: Any, correlation: Any, group: Any, patch
             for at in range(0, channels, _LANES):
                 row = load(small, source + at)
                 for other in range(patch * patch):
-                    value = row * correlation[pixel, other]
+                    place = (pixel * channels + channel) * length + other * channels + at
+                    value = row * load_first(correlation, place, channels - at, 0.0)
                     store_first(out, target + other * channels + at, channels - at, value)
 
 

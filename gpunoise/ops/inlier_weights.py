@@ -18,6 +18,11 @@ from gpunoise.ops.responsibilities import KERNEL_FILE
 from gpunoise.ops.tails import FAR, OPEN, SQRT_2PI, TRUNCATED, bounds_kind, censor, truncate
 
 MOST_LEVERAGE = 0.99
+TAIL_STEP = 0.3
+"""A value above its signal is judged by the variance this far along the way to it.
+
+That is close to the deviance of Poisson and gamma noise, whose upper tails are long.
+"""
 LEAST_INFORMATION = 0.05
 """Far from a bound, a clipped value says nothing. This keeps a Newton step from there finite."""
 
@@ -35,13 +40,12 @@ class BandParameters(NamedTuple):
     """Per unit of the data, as is the next."""
     odds_outside: HostArray
     odds_at_clip: HostArray
+    dark: HostArray
     inverse_spread: HostArray
-    """The variance is constant + linear t + quadratic t², with t = signal · inverse_spread."""
+    """With t = max(signal − dark, 0) · this, the variance is constant + linear t + quadratic t²."""
     constant: HostArray
     linear: HostArray
     quadratic: HostArray
-    margin: HostArray
-    """Is added to the variance, so that no weight grows without limit where that vanishes."""
     clarity: HostArray
     """The share of an inlier's information that is left, given that it may be an outlier."""
     gain: HostArray
@@ -50,7 +54,7 @@ class BandParameters(NamedTuple):
 
 (
     _CLIP_LOW, _CLIP_HIGH, _CUT_LOW, _CUT_HIGH, _BOX_LOW, _BOX_HIGH, _IN_BOX, _OUTSIDE, _AT_CLIP,
-    _INVERSE_SPREAD, _CONSTANT, _LINEAR, _QUADRATIC, _MARGIN, _CLARITY, _GAIN,
+    _DARK, _INVERSE_SPREAD, _CONSTANT, _LINEAR, _QUADRATIC, _CLARITY, _GAIN,
 ) = range(len(BandParameters._fields))  # fmt: skip
 
 OBSERVED, INLIERS, OUTLIERS_AT_CLIP, INFORMATION, DOUBT = range(5)
@@ -160,16 +164,19 @@ def _weigh(
                 x -= doubt * (load_first(old_target, at, count, 0.0) - own * x)
             expected = x + load_first(shifts, at, count, 0.0) if shifted else x
 
-            t = x * load(table, _INVERSE_SPREAD * width + band)
-            slope = load(table, _LINEAR * width + band) + t * load(table, _QUADRATIC * width + band)
+            inverse_spread = load(table, _INVERSE_SPREAD * width + band)
+            t = maximum(x - load(table, _DARK * width + band), 0.0) * inverse_spread
+            quadratic = load(table, _QUADRATIC * width + band)
+            slope = load(table, _LINEAR * width + band) + t * quadratic
             noise = load(table, _CONSTANT * width + band) + t * slope
-            noise = maximum(noise, 0.0) + load(table, _MARGIN * width + band)
             deviation = simd.sqrt(noise + doubt)
             root, observed = 1.0 / deviation, y == y
             # From here on, residuals are in units of their deviation.
             residual = where(observed, (y - expected) * root, 0.0)
             square, information = residual * residual, splat(x, 1.0)
-            exponent, factor = -0.5 * square, root * (1 / SQRT_2PI)
+            step = TAIL_STEP * maximum(y - expected, 0.0) * inverse_spread
+            rise = step * (slope + (t + step) * quadratic) * (root * root)
+            exponent, factor = -0.5 * square / (1.0 + rise), root * (1 / SQRT_2PI)
             in_box = y >= load(table, _BOX_LOW * width + band)
             in_box = in_box & (y <= load(table, _BOX_HIGH * width + band))
             odds = load(table, _OUTSIDE * width + band)

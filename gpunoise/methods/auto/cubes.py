@@ -1,19 +1,24 @@
 """Denoising a cube of many bands: as a few pictures, one for each of its spectra."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import sqrtm
 
 from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.engine.inpainting import inpaint
+from gpunoise.engine.tiling import Cut
+from gpunoise.methods.auto import last_check
 from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.nonlocal_filter import (
     BATCH,
+    FAINT_PASSES,
     ChannelNoise,
     NonLocalFilter,
     batches,
     is_faint,
 )
-from gpunoise.methods.auto.pixels import Fit
+from gpunoise.methods.auto.pixels import Fit, PixelModel
 from gpunoise.methods.auto.scene_passes import Gaussianised
 from gpunoise.methods.auto.standard import Window
 from gpunoise.methods.auto.writing import Estimate
@@ -30,6 +35,17 @@ def floats_per_pixel(rank: int, weighted: bool) -> int:
     return 3 * rank + 6 * batch + weighted * batch * (batch + 1) // 2 + 12
 
 
+def _kept_share(model: PixelModel) -> HostArray:
+    """How much of each band's residual stays, so that the result's covariance can be inverted.
+
+    It follows the error that is left anyway. Part of that is scene outside the subspace, which
+    comes back with it and pays for its noise.
+    """
+    import os
+    error = (model.basis * model.projector) @ (1 / (1 + (12 / model.strengths) ** 0.6))
+    return np.clip(float(os.environ.get("KS", 0.5)) * error, 0.005, 0.12)
+
+
 class SubspaceFilter:
     """Denoises the coefficients of a gaussianised tile under a `learnt` model."""
 
@@ -41,18 +57,18 @@ class SubspaceFilter:
             seen.present,
         )
         self.learnt, self.model = learnt, learnt.pixel_model(seen.cube)
-        self.pixel_correlation = learnt.noise.pixel_correlation
+        self.tables = learnt.channel_tables
 
     def denoise(self, effort: str, fill: bool) -> Estimate:
         model, noise, xp = self.model, self.model.noise, self.xp
-        ratio = self.learnt.variance_ratio
+        ratio = replace(noise, law=self.learnt.law).variance / noise.variance
         spatial = NonLocalFilter(
-            self.pixel_correlation,
+            self.tables,
             self.present,
             None if fill or self.present.all() else self.cube.measured.occupied,
             effort == "high",
             self.cube.progress,
-            is_faint(model.strengths + 1),
+            FAINT_PASSES if is_faint(model.strengths + 1) else None,
         )
         absent = None if self.present.all() else xp.asarray(~self.present[:, :, None])
         noisy, covariances = self._coefficients(ratio, None)
@@ -65,12 +81,36 @@ class SubspaceFilter:
                 noisy, covariances = self._coefficients(ratio, denoised)
             if absent is not None:
                 xp.copyto(noisy, denoised, where=absent)
-            denoised = spatial.wiener(noisy, denoised, covariances)
-        kept, scale = np.maximum(1 - 2 * ratio, 0), self.learnt.units.scale[:, None]
+            denoised = spatial.wiener(noisy.copy(), denoised, covariances)
+        self._give_back(noisy, denoised, covariances)
+        scale = self.learnt.scale[:, None]
+        kept = np.maximum(1 - 2 * ratio, _kept_share(model))
         # Another machine's decomposition may give the basis other signs.
         mixing = np.linalg.lstsq(self.learnt.spectra / scale, model.basis)[0]
         basis = self.learnt.refined_spectra / scale @ mixing
-        return Estimate(denoised, basis, model.mean, noise, kept, self.pixel_correlation)
+        return Estimate(denoised, basis, model.mean, kept)
+
+    def _give_back(self, noisy: Array, denoised: Array, noise: list[ChannelNoise] | None) -> None:
+        """The filter dims what has no like nearby, and that is too faint to show in single bands."""
+        xp, filtered = self.xp, denoised.copy()
+        diagonals = [
+            xp.asarray(np.einsum("tcc->tc", each.shapes).astype(np.float32)) for each in noise or ()
+        ]
+
+        def check(cut: Cut) -> None:
+            deviation, block = 1.0, filtered[cut.outer].copy()
+            if noise is not None:
+                parts = [
+                    each.amounts[cut.outer] @ shape
+                    for each, shape in zip(noise, diagonals, strict=True)
+                ]
+                deviation = xp.sqrt(xp.maximum(xp.concatenate(parts, axis=2), 1e-30))
+            last_check.give_back(noisy[cut.outer], block, deviation, self.tables)
+            denoised[cut.core] = block[cut.within]
+
+        import os
+        if not self.model.noise.has_few_counts and 'c' not in os.environ.get('OFF',''):
+            self.cube.over_blocks("Checking", check, 2 * last_check.CELL_REACH, 4)
 
     def _coefficients(
         self, ratio: HostArray, pilot: Array | None

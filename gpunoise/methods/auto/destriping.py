@@ -4,8 +4,8 @@ import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, Namespace, namespace, to_host
 from gpunoise.methods.auto.standard import StandardCube
-from gpunoise.noise import stripes
-from gpunoise.noise.stripes import Evidence, LineMeans
+from gpunoise.noise.faults import stripes
+from gpunoise.noise.faults.stripes import Evidence, LineMeans
 from gpunoise.ops.row_posteriors import packed_products, row_posteriors
 
 _MOST_STEPS = 8

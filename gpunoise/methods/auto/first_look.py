@@ -1,18 +1,22 @@
 """What is settled before any fit: units, bounds, and the values that are no measurements."""
 
-from dataclasses import dataclass, replace
+import functools
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, to_host
-from gpunoise.engine.bands import Measurements
+from gpunoise.engine.bands import Measurements, PixelSample
 from gpunoise.engine.line_table import LineTable
 from gpunoise.methods.auto.standard import KnownFaults, StandardCube, on_lines
-from gpunoise.noise.bounds import Bounds, find_clipping, without_salt_and_pepper
+from gpunoise.noise.bounds import Bounds, find_clipping, has_piles, without_salt_and_pepper
+from gpunoise.noise.counts import counts_law, lattice_step
 from gpunoise.noise.elements import ElementNoise
-from gpunoise.noise.levels import FEW_BANDS, FLOAT32_RANGE, NOISE_FLOOR, first_levels
+from gpunoise.noise.faults.stuck import are_scattered, find_stuck_values
+from gpunoise.noise.grain import WHITE
+from gpunoise.noise.levels import FLOAT32_RANGE, NOISE_FLOOR, VERY_FEW_BANDS, first_levels
 from gpunoise.noise.model import NoiseModel
-from gpunoise.noise.stuck import are_scattered, find_stuck_values
+from gpunoise.noise.variance import VarianceLaw
 from gpunoise.progress import Progress
 
 _HOT = 12
@@ -25,11 +29,17 @@ class FittedNoise:
     """The whole noise of a scene, in standard units."""
 
     elements: ElementNoise
+    """What values are weighed by. It also covers any scene that their predictions leave out."""
+    law: VarianceLaw
+    """Of the noise alone."""
+    fault_share: HostArray
+    """The share of each band's values that have been shown to be impulses."""
     lags: HostArray
-    pixel_correlation: HostArray
-    subspace_size: int
     stripes: HostArray
     """(bands, 2): the root mean square offset of the rows, and of the columns."""
+    pixel_correlation: HostArray = field(default_factory=lambda: np.zeros((2, 2)))
+    pixel_freedom: float = np.inf
+    grain: HostArray = field(default_factory=lambda: WHITE)
 
 
 @dataclass(frozen=True)
@@ -45,21 +55,17 @@ class FirstLook:
     most_variance: HostArray
     stuck_share: HostArray
     given: NoiseModel | None
-    shares_spectra: bool
-    """Whether the other bands can predict each band. If not, its neighbours must."""
+    bands_are_related: bool
+    """Whether there are enough bands, with enough in common, that they may predict each other."""
 
-    def given_curve(self) -> HostArray:
-        """(3, bands): the variance curve that the caller gave, or NaN."""
-        cube, model = self.cube, self.given
-        if model is None:
-            return np.full((3, cube.bands), np.nan)
-        a, b, c = model.variance_curve[cube.measured.active].T
-        away = cube.units.offset - model.signal_mean[cube.measured.active]
-        step = self.noise.spread * cube.units.scale
-        curve = np.stack([a + away * (b + away * c), step * (b + 2 * away * c), step**2 * c])
-        curve /= cube.units.scale**2
-        curve[0] = np.maximum(curve[0], self.least_variance)
-        return np.where(model.sigma[cube.measured.active] > 0, curve, np.nan)
+    def given_law(self, otherwise: VarianceLaw) -> VarianceLaw:
+        """The law that the caller gave, in the bands for which there is one."""
+        if self.given is None:
+            return otherwise
+        active, units = self.cube.measured.active, self.cube.units
+        law = self.given.law(active).in_units(units.offset, units.scale)
+        law = replace(law, terms=np.maximum(law.terms, np.outer([1, 0, 0], self.least_variance)))
+        return law.where(self.given.sigma[active] > 0, otherwise)
 
 
 def first_look(
@@ -69,61 +75,32 @@ def first_look(
     progress: Progress,
 ) -> FirstLook:
     """Look at a sample of an excerpt whose pixels have their true neighbours."""
-    xp, pixels = measured.xp, measured.sample()
+    pixels = measured.sample()
     sample = pixels.read()
-    first = first_levels(
-        sample[:: max(1, len(sample) // max(8 * len(measured.active), 1024))], pixels
-    )
+    few = sample[:: max(1, len(sample) // max(8 * len(measured.active), 1024))]
+    first = first_levels(few, pixels)
     own_picture = np.isfinite(first.ceiling)
     unrelated = np.mean(own_picture & (first.unexplained > _UNRELATED)) > 0.5
-    shares_spectra = len(measured.active) >= FEW_BANDS and not unrelated
+    related = bool(len(measured.active) >= VERY_FEW_BANDS and not unrelated)
     units, spread = first.units, first.spread / first.units.scale
     dtype = np.dtype(np.float32 if spread.max() < FLOAT32_RANGE else np.float64)
     faults = KnownFaults(dead_lines=on_lines(dead_lines, measured, np.nan))
     cube = StandardCube(measured, units, dtype, faults, progress)
 
-    def without_faults(at: tuple[Array, Array]) -> Array:
-        values = measured.read(at)
-        if any(lines is not None for lines in faults.dead_lines):
-            xp.copyto(values, np.nan, where=xp.isnan(cube.screen(values, at)))
-        return values
-
-    alive, neighbours = without_faults(pixels.window), [each.window for each in pixels.neighbours()]
-    beside = measured.read(neighbours[0])
-    beside = xp.where(xp.isnan(beside), xp.asarray(units.offset.astype(beside.dtype)), beside)
-    bounds = find_clipping(measured.extremes, alive, beside, units.scale)
-    if bounds.any:
-        others = [without_faults(at) for at in neighbours]
-        witness = (
-            alive.take(xp.abs(xp.arange(cube.bands) - 1), axis=1) if shares_spectra else others[0]
-        )
-        scattered = are_scattered(bounds.clipped_at, alive, others) & (not shares_spectra)
-        bounds = without_salt_and_pepper(bounds, measured.extremes, alive, witness, scattered)
-    if given is not None:
-        bounds = _with_given_bounds(bounds, given, measured)
-    stuck = find_stuck_values(alive, bounds.clipped_at)
-    if given is not None:
-        stuck = np.where(np.isnan(stuck), given.stuck_at[measured.active].T, stuck)
-    stuck_share = np.zeros(cube.bands)
+    law, lows = VarianceLaw.constant(np.ones(cube.bands)), measured.extremes[0]
+    counts = (
+        counts_law(lattice_step(few, lows), lows, units.offset, units.scale**2) if related else None
+    )
+    if counts is None:
+        bounds, stuck = _repeated_values(cube, pixels, given, related)
+    else:
+        bounds, stuck = Bounds.open(cube.bands), np.full((2, cube.bands), np.nan)
+        law = counts.in_units(units.offset, units.scale)
     if np.isfinite(stuck).any():
-        scattered = are_scattered(stuck, alive, [without_faults(at) for at in neighbours])
-        clumped = np.isfinite(stuck) & ~scattered & shares_spectra
-        faults.scattered, faults.stuck = (
-            xp.asarray(np.where(kind, stuck, np.nan).astype(sample.dtype)) if kind.any() else None
-            for kind in (scattered, clumped)
-        )
-    if faults.any:
-        left = cube.screen(sample, pixels.window)
-        before, after = to_host(
-            xp.stack([(~xp.isnan(each)).sum(axis=0) for each in (sample, left)])
-        )
-        stuck_share = 1 - np.maximum(after, 1) / np.maximum(before, 1)
-        for lines in faults.dead_lines:  # which the sample may have missed
-            if lines is not None:
-                stuck_share = np.maximum(stuck_share, np.isfinite(to_host(lines)).mean(axis=0))
+        faults.stuck = cube.xp.asarray(stuck.astype(sample.dtype))
 
     box = cube.limits + np.array([[-1e-3], [1e-3]])
-    noise = ElementNoise.first(np.ones(cube.bands), spread, box, cube.standard(bounds))
+    noise = ElementNoise.first(law, spread, box, cube.standard(bounds))
     if given is not None and given.outlier_share.any():
         share = np.clip(given.outlier_share[measured.active], noise.share, 0.9)
         seen = (given.outlier_range[measured.active].T - units.offset) / units.scale
@@ -133,7 +110,56 @@ def first_look(
     own_picture &= (own_picture.mean() <= 0.5) & (np.abs(box).max(axis=0) < _HOT * spread)
     ceiling = np.where(own_picture, first.ceiling / units.scale, np.inf)
     least = (spread * (NOISE_FLOOR if dtype == np.float64 else 0.5 / FLOAT32_RANGE)) ** 2
-    return FirstLook(cube, bounds, noise, least, ceiling**2, stuck_share, given, shares_spectra)
+    stuck_share = _share_of_known_faults(cube, pixels, sample)
+    return FirstLook(cube, bounds, noise, least, ceiling**2, stuck_share, given, related)
+
+
+def _repeated_values(
+    cube: StandardCube, pixels: PixelSample, given: NoiseModel | None, related: bool
+) -> tuple[Bounds, HostArray]:
+    """The bounds at which values are clipped, and the (2, bands) values at which they stick.
+
+    A value that recurs is stuck only if it strikes lone pixels. One that fills regions is the
+    scene's own, or saturation.
+    """
+    xp, measured, units = cube.xp, cube.measured, cube.units
+
+    def alive(some: PixelSample) -> Array:
+        values = some.read()
+        if cube.faults.any:
+            xp.copyto(values, np.nan, where=xp.isnan(cube.screen(values, some.window)))
+        return values
+
+    sample, neighbours = alive(pixels), functools.cache(lambda: [*map(alive, pixels.neighbours())])
+    bounds = Bounds.open(cube.bands)
+    if has_piles(measured.extremes, sample):
+        beside = neighbours()[0]
+        filled = xp.where(xp.isnan(beside), xp.asarray(units.offset.astype(beside.dtype)), beside)
+        bounds = find_clipping(measured.extremes, sample, filled, units.scale)
+    if bounds.any:
+        witness = sample.take(xp.abs(xp.arange(cube.bands) - 1), axis=1) if related else beside
+        scattered = are_scattered(bounds.clipped_at, sample, neighbours()) & (not related)
+        bounds = without_salt_and_pepper(bounds, measured.extremes, sample, witness, scattered)
+    if given is not None:
+        bounds = _with_given_bounds(bounds, given, measured)
+    stuck = find_stuck_values(sample, bounds.clipped_at)
+    if given is not None:
+        stuck = np.where(np.isnan(stuck), given.stuck_at[measured.active].T, stuck)
+    if np.isfinite(stuck).any():
+        stuck = np.where(are_scattered(stuck, sample, neighbours(), related), stuck, np.nan)
+    return bounds, stuck
+
+
+def _share_of_known_faults(cube: StandardCube, pixels: PixelSample, sample: Array) -> HostArray:
+    if not cube.faults.any:
+        return np.zeros(cube.bands)
+    xp, left = cube.xp, cube.screen(sample, pixels.window)
+    before, after = to_host(xp.stack([(~xp.isnan(each)).sum(axis=0) for each in (sample, left)]))
+    share = 1 - np.maximum(after, 1) / np.maximum(before, 1)
+    for lines in cube.faults.dead_lines:  # which the sample may have missed
+        if lines is not None:
+            share = np.maximum(share, np.isfinite(to_host(lines)).mean(axis=0))
+    return share
 
 
 def _with_given_bounds(own: Bounds, given: NoiseModel, measured: Measurements) -> Bounds:

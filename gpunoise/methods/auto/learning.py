@@ -12,25 +12,24 @@ import numpy as np
 from gpunoise.backend.arrays import HostArray, to_host
 from gpunoise.engine.constant_lines import LEAST_LENGTH
 from gpunoise.methods.auto.destriping import remove_stripes
-from gpunoise.methods.auto.first_look import FirstLook, FittedNoise
+from gpunoise.methods.auto.first_look import FirstLook
 from gpunoise.methods.auto.pixels import PixelModel
-from gpunoise.methods.auto.sample import GridSample
+from gpunoise.methods.auto.sample import GridMoments, GridSample
 from gpunoise.methods.auto.standard import StandardCube
 from gpunoise.methods.auto.subspace import most_rank
 from gpunoise.noise.bounds import find_truncation
 from gpunoise.noise.elements import ElementNoise, uneven_bands
 from gpunoise.noise.factors import LAGS, Factors, colouring, settle_factors
-from gpunoise.noise.impulses import Impulses, find_impulses
+from gpunoise.noise.faults.dense_impulses import Impulses, find_impulses
+from gpunoise.noise.faults.stripes import LEAST_LINES
 from gpunoise.noise.levels import unexplained_levels
-from gpunoise.noise.stripes import LEAST_LINES
 
 MAX_ROUNDS = 20
 _SETTLED, _IMPATIENCE = 0.006, 1.2
 """A step, in noise deviations, that ends the rounds. Real scenes never settle, so it grows."""
 _STRIPES_SETTLED = 0.02
-_PAIRS = 400
 _PROBES = 12
-_LEAST_PIXEL_CORRELATION = 0.04
+_ROUNDS_SEEKING_DARK = 4
 
 
 class GridFit(NamedTuple):
@@ -38,7 +37,10 @@ class GridFit(NamedTuple):
 
     mean: HostArray
     loadings: HostArray
-    noise: FittedNoise
+    noise: ElementNoise
+    lags: HostArray
+    stripes: HostArray
+    """(bands, 2): the root mean square offset of the rows, and of the columns."""
 
 
 class NoiseLearner:
@@ -56,13 +58,15 @@ class NoiseLearner:
     def learn(self) -> GridFit:
         cube, sample, given, before = self.cube, self.sample, self.look.given, None
         jumped, moved = False, 0.0
+        if self.noise.has_few_counts:
+            return self._under_known_law()
         for done in range(MAX_ROUNDS):
             cube.progress("Measuring the noise", done, MAX_ROUNDS)
             destripe = done < 2 or jumped or moved > _STRIPES_SETTLED
-            factors, mean, variance, moved = self._update_subspace(destripe)
-            model, jumped = self._update_noise(done, factors, mean, variance)
+            factors, moments, moved = self._update_subspace(destripe)
+            model, jumped = self._update_noise(done, factors, moments)
             deviation = np.sqrt(self.noise.variance)
-            state = np.stack([mean, np.sqrt(np.maximum(variance, 0)), deviation])
+            state = np.stack([moments.mean, np.sqrt(np.maximum(moments.variance, 0)), deviation])
             if before is None:
                 agreed = np.abs(np.log(deviation / factors.levels)).max() < 0.15
                 settled = sample.complete and self.noise.is_plain and agreed and moved < 0.05
@@ -76,17 +80,18 @@ class NoiseLearner:
 
         if given is not None and given.band_correlation.any():
             self._lags = given.band_correlation[cube.measured.active].T
-        root = colouring(self._lags) if self._lags.any() else None
-        model = PixelModel(cube, model.mean, model.loadings, self.noise, root)
-        if given is not None and given.pixel_correlation.any():
-            between_pixels = given.pixel_correlation
-        else:
-            between_pixels = self._pixel_correlation(model)
-        noise = FittedNoise(self.noise, self._lags, between_pixels, factors.rank, cube.stripe_sizes)
-        return GridFit(model.mean, model.loadings, noise)
+        return GridFit(model.mean, model.loadings, self.noise, self._lags, cube.stripe_sizes)
 
-    def _update_subspace(self, destripe: bool) -> tuple[Factors, HostArray, HostArray, float]:
-        """The factors, the bands' means and variances, and how far the stripes have moved."""
+    def _under_known_law(self) -> GridFit:
+        """For counts, which leave only the spectra to be found."""
+        mean, variance, _, covariance = self.sample.moments()
+        noise = replace(self.noise, signal_mean=mean, signal_variance=variance)
+        levels, most = np.sqrt(noise.variance), most_rank(self.sample.observed)
+        loadings = Factors.of(covariance, self.sample.pixels, levels, self._lags, most).loadings
+        return GridFit(mean, loadings, noise, self._lags, self.cube.stripe_sizes)
+
+    def _update_subspace(self, destripe: bool) -> tuple[Factors, GridMoments, float]:
+        """The factors, the moments that they are of, and how far the stripes have moved."""
         sample, shape, start, moved = self.sample, self.sample.shape, None, 0.0
         axes = [n for n in (0, 1) if shape[n] >= LEAST_LINES and shape[1 - n] >= LEAST_LENGTH]
         if axes and destripe:
@@ -94,10 +99,10 @@ class NoiseLearner:
             start = self._factorise(sample.covariance_within_lines(axes), None)
             grid = sample.values.reshape(shape), sample.present, sample.centre
             moved = remove_stripes(self.cube, *grid, start.loadings, start.levels)
-        mean, variance, covariance = sample.moments()
-        factors = self._factorise(covariance, start if moved < 0.2 else None)
+        moments = sample.moments()
+        factors = self._factorise(moments.covariance, start if moved < 0.2 else None)
         self._lags = factors.lags
-        return factors, mean, variance, moved
+        return factors, moments, moved
 
     def _factorise(self, covariance: HostArray, start: Factors | None) -> Factors:
         look, pixels, rank = self.look, self.sample.pixels, most_rank(self.sample.observed)
@@ -112,16 +117,24 @@ class NoiseLearner:
         return factors
 
     def _update_noise(
-        self, done: int, factors: Factors, mean: HostArray, variance: HostArray
+        self, done: int, factors: Factors, moments: GridMoments
     ) -> tuple[PixelModel, bool]:
         """Weigh the sample once. Returns its model, and whether impulses have just been found."""
         look, sample, noise, loadings = self.look, self.sample, self.noise, factors.loadings
         if done == 0:
             loadings = loadings / np.maximum(sample.observed, 0.1)[:, None]
-            noise = noise.with_given_curve(noise.curve * factors.levels**2)
-        noise = noise.with_signal(mean, (variance - noise.variance / noise.information).clip(0))
+            noise = replace(noise, law=noise.law.scaled(factors.levels**2))
+        signal_variance = (moments.variance - noise.variance / noise.information).clip(0)
+        noise = replace(noise, signal_mean=moments.mean, signal_variance=signal_variance)
+        # Where noisy pixels count less, the factors show less of signal and noise alike.
+        weighted = noise.weighted_share(moments.weighted_mean, moments.covariance)
         root = factors.root if factors.lags.any() else None
-        model = PixelModel(self.cube, mean, loadings, noise, root)
+        model = PixelModel(self.cube, moments.weighted_mean, loadings / np.median(weighted) ** 0.5, noise, root)
+        if done < _ROUNDS_SEEKING_DARK:
+            dark, self._dim = sample.signal_quantiles(model, (0.002, 0.1))
+            if not noise.depends_on_signal:
+                noise = replace(noise, law=replace(noise.law, dark=dark))
+                model = PixelModel(self.cube, model.mean, model.loadings, noise, root)
         sums = sample.weigh(model)
         if done == 0 and sample.complete:
             noise = self._with_truncation(noise, model)
@@ -135,10 +148,13 @@ class NoiseLearner:
 
         noise = noise.with_outliers(sums, sample.pixels)
         # The more a band's fit rests on the band itself, the less its residuals can tell.
-        floor = factors.levels**2 * noise.information * np.clip(2 * model.leverage, 0.2, 1)
+        floor = (
+            factors.levels**2 / weighted * noise.information * np.clip(2 * model.leverage, 0.2, 1)
+        )
         scale = sample.pixels / max(sample.pixels - 1 - model.rank, 1) / model.exposure
         least = np.maximum(look.least_variance, floor)
-        self.noise = self._with_given(noise.with_curve(sums, scale, least, look.most_variance))
+        noise = noise.with_fitted_law(sums, self._dim, scale, least, look.most_variance)
+        self.noise = self._with_given(noise)
         if self.noise.depends_on_signal:
             sample.emphasise(model)
         return model, found is not None
@@ -186,12 +202,12 @@ class NoiseLearner:
         return model, sample.weigh(model)
 
     def _with_given(self, noise: ElementNoise) -> ElementNoise:
-        """The caller's curves, in the bands where weights could be trusted to them."""
+        """The caller's law, in the bands where weights could be trusted to it."""
         if self.look.given is None:
             return noise
-        given = noise.with_given_curve(self.look.given_curve())
+        given = replace(noise, law=self.look.given_law(noise.law))
         credible = np.abs(np.log(given.variance / noise.variance)) < np.log(2)
-        return noise.with_given_curve(np.where(credible, given.curve, noise.curve))
+        return replace(noise, law=given.law.where(credible, noise.law))
 
     def _with_truncation(self, noise: ElementNoise, model: PixelModel) -> ElementNoise:
         xp, data = self.xp, self.sample.data[:: max(1, len(self.sample.data) // 2500)]
@@ -204,30 +220,6 @@ class NoiseLearner:
         ends = xp.stack([(data == end).sum(axis=0) for end in (data.min(axis=0), data.max(axis=0))])
         cut = np.where(to_host(ends) > 2, noise.bounds.truncated_at, cut)
         return replace(noise, bounds=replace(noise.bounds, truncated_at=cut))
-
-    def _pixel_correlation(self, model: PixelModel) -> HostArray:
-        """From the signs of the residuals, which neither outliers nor uneven noise can sway."""
-        cube, xp, correlation = self.look.cube, self.xp, np.zeros((2, 2))
-        inside = np.argwhere(cube.measured.occupied)
-        rows, cols = inside[:: max(1, len(inside) // max(_PAIRS, (1 << 16) // cube.bands)) | 1].T
-        down, across = (
-            np.r_[at[2:] - at[:-2] == 2, False, False] for at in cube.measured.tile.lines
-        )
-        kept = down[rows] & across[cols]
-        if kept.sum() * (cube.bands - model.rank) < 2000:
-            return correlation
-        steps = np.array([[0, 1, 2, 0, 0], [0, 0, 0, 1, 2]])[:, :, None]
-        window = xp.asarray(rows[kept] + steps[0]), xp.asarray(cols[kept] + steps[1])
-        data, shift = cube.read_spectra(window)
-        absent = xp.isnan(data)
-        values = model.gaussianise(data, shift, 2)
-        signs = xp.where(absent, 0, xp.sign(values - model.signal(model.project(values))))
-        signs = signs.reshape(5, -1, cube.bands)
-        products = signs[1:] * signs[0]
-        agree, count = to_host(xp.stack([products.sum(axis=1), xp.abs(products).sum(axis=1)]))
-        # The median over bands passes over those with stripes, or with pictures of their own.
-        correlation = np.sin(np.pi / 2 * np.median(agree / np.maximum(count, 1), axis=1))
-        return (correlation * (correlation > _LEAST_PIXEL_CORRELATION)).reshape(2, 2).astype(float)
 
 
 def _first_levels(covariance: HostArray, pixels: float, lags: HostArray) -> HostArray:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,28 +18,32 @@ from gpunoise.engine.survey import Survey
 from gpunoise.engine.tile import Tile
 from gpunoise.engine.tiling import Overlap
 from gpunoise.methods.auto.cubes import SubspaceFilter, floats_per_pixel
-from gpunoise.methods.auto.first_look import first_look
+from gpunoise.methods.auto.first_look import FittedNoise, first_look
 from gpunoise.methods.auto.learning import NoiseLearner
-from gpunoise.methods.auto.mending import MendedPicture, PictureAlike
+from gpunoise.methods.auto.mending import MendedPicture
 from gpunoise.methods.auto.model import AutoModel
-from gpunoise.methods.auto.pictures import PictureDenoiser
+from gpunoise.methods.auto.picture_fit import PictureLearner
+from gpunoise.methods.auto.pictures import denoise_pictures
+from gpunoise.methods.auto.review import review
 from gpunoise.methods.auto.scene_passes import MomentPlan, SceneView, find_stripes
+from gpunoise.methods.auto.signatures import MatchedFilters, as_signatures
 from gpunoise.methods.auto.standard import on_lines
 from gpunoise.methods.auto.subspace import SceneSums, Subspace, can_blur
 from gpunoise.methods.auto.writing import Writer
 from gpunoise.methods.interface import GivenNoiseSettings, Method
-from gpunoise.noise import in_pictures
 from gpunoise.noise.estimators import MEASURING, picture_excerpt
+from gpunoise.noise.faults import picture_stripes
+from gpunoise.noise.faults.line_sums import LineSums, StripeFinder, sum_lines
 from gpunoise.noise.levels import FEW_BANDS, FEW_PIXELS
-from gpunoise.noise.line_sums import LineSums, StripeFinder, sum_lines
 from gpunoise.ops.wavelet_filter import wavelet_filter
-from gpunoise.progress import Progress
+from gpunoise.progress import Progress, silently
 
 EFFORTS = ("low", "normal", "high")
 # Reference patches lie 2, 3 or 4 apart, and twice that in a faint picture at half its size.
 CUBE_OVERLAP, PICTURE_OVERLAP = Overlap(12, 12), Overlap(48, 24)
 _FLOATS_PER_PICTURE = 14
 _USUAL_RANK = 40
+_MOST_PICTURES = 4096
 _FLOATS_WHILE_LEARNING = 5
 _BLOCK_ELEMENTS, _PICTURE_ELEMENTS = 1 << 21, 1 << 20
 _VIEW = "auto"
@@ -57,9 +62,13 @@ def _footprint(source: Source, model: AutoModel | None) -> Footprint:
 
 @dataclass(frozen=True)
 class AutoDenoiser:
+    """The model with one scene's faulty lines, and the settings for its tiles."""
+
     view: SceneView
     effort: str
     fill: bool
+    repair: bool
+    kept: MatchedFilters | None
 
     def footprint(self, source: Source) -> Footprint:
         return _footprint(source, self.view.model)
@@ -74,9 +83,11 @@ class AutoDenoiser:
             del seen
         else:
             cube = self.view.standardise(measured, progress)
-            estimate = PictureDenoiser(model, cube).denoise(self.effort, self.fill)
+            estimate = denoise_pictures(model, cube, self.effort, self.fill)
             output = cube.xp.empty(measured.cube.shape, measured.cube.dtype)
-        Writer(cube, model, estimate, output, self.fill).write()
+        Writer(cube, model, estimate, output, self.fill, self.repair).write()
+        if self.kept is not None:
+            self.kept.restore(cube, output)
         return output
 
 
@@ -85,15 +96,28 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
     """A blind noise model, a spectral subspace and a non-local filter."""
 
     model_type = AutoModel
-    apply_settings = ("effort", "fill")
+    apply_settings = ("effort", "fill", "repair", "keep")
     seeks_dead_lines = reports_noise = True
     effort: str = "normal"
+    repair: bool = True
+    keep: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.effort not in EFFORTS:
             raise ValueError(
                 f"Unknown effort {self.effort!r}. Choose one of: {', '.join(EFFORTS)}."
+            )
+
+        if self.keep is not None:
+            object.__setattr__(self, "keep", as_signatures(self.keep))
+
+    def check(self, shape: tuple[int, int, int]) -> None:
+        super().check(shape)
+        if self.keep is not None and self.keep.shape[1] != shape[2]:
+            raise ValueError(
+                f"The signatures to keep have {self.keep.shape[1]} bands, and the data has "
+                f"{shape[2]}. Give them as (signatures, bands), at the data's own wavelengths."
             )
 
     def footprint(self, source: Source) -> Footprint:
@@ -147,16 +171,21 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
         look = first_look(
             Measurements(blocks, bands), self.given_noise(grid.cube.shape[2]), dead_lines, progress
         )
-        if not look.shares_spectra:
-            picture = MendedPicture(look)
-            energies, axes = np.linalg.eigh(picture.covariance)
-            return AutoModel.of(look, picture.noise, picture.mean, axes * np.sqrt(energies.clip(0)))
+        if not look.bands_are_related:
+            return PictureLearner(look).learn()
         measured = Measurements(grid, bands)
         faults = replace(look.cube.faults, dead_lines=on_lines(dead_lines, measured, np.nan))
-        fit = NoiseLearner(
-            look, replace(look.cube, measured=measured, faults=faults, offsets=[None, None])
-        ).learn()
-        return AutoModel.of(look, fit.noise, fit.mean, fit.loadings)
+        on_grid = replace(look.cube, measured=measured, faults=faults, offsets=[None, None])
+        fit = NoiseLearner(look, on_grid).learn()
+        found = review(look.cube, fit)
+        if found.holds_scene and look.cube.bands <= _MOST_PICTURES:
+            return PictureLearner(look).learn()
+        given, correlation = look.given, found.pixel_correlation
+        if given is not None and given.pixel_correlation.any():
+            correlation = given.pixel_correlation
+        law = fit.noise.law.scaled(found.noise_share)
+        noise = FittedNoise(fit.noise, law, found.fault_share, fit.lags, fit.stripes, correlation, found.pixel_freedom)
+        return AutoModel.of(look, noise, fit.mean, fit.loadings)
 
     def prepare(
         self, model: AutoModel, bands: ActiveBands, survey: Survey, executor: Executor
@@ -170,7 +199,14 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
                 if model.shares_spectra
                 else _with_picture_stripes(view, executor)
             )
-        return AutoDenoiser(replace(view, model=model), self.effort, self.fills_gaps)
+        view, kept = replace(view, model=model), None
+        if self.keep is not None:
+            kept = MatchedFilters.of(
+                self.keep,
+                model,
+                view.standardise(Measurements(survey.excerpts[0], bands), silently),
+            )
+        return AutoDenoiser(view, self.effort, self.fills_gaps, bool(self.repair), kept)
 
 
 def _with_spectra(
@@ -178,7 +214,11 @@ def _with_spectra(
 ) -> AutoModel:
     seen, model = view.gaussianise(blocks, progress), view.model
     subspace = Subspace(
-        model.pixel_model(seen.cube, True), model.lags, model.noise.pixel_correlation, moments
+        model.pixel_model(seen.cube, True),
+        model.lags,
+        model.noise.pixel_correlation,
+        moments,
+        model.noise_share,
     )
     final, units = subspace.model, model.units
     coefficients = final.project(seen.values.reshape(-1, seen.cube.bands)).reshape(
@@ -190,7 +230,7 @@ def _with_spectra(
     if final.noise.depends_on_signal:
         relative = final.relative_variance(coefficients.reshape(-1, final.rank))
         variances = variances * relative.reshape(*seen.present.shape, 1)
-    pilot = wavelet_filter(coefficients, 1.5 * variances)
+    pilot = wavelet_filter(coefficients, lambda _: variances, 2.25)
     refined = subspace.refined_basis(seen.values, seen.present, pilot, pixels)
     return replace(
         model,
@@ -203,13 +243,13 @@ def _with_spectra(
 
 def _with_picture_stripes(view: SceneView, executor: Executor) -> SceneView:
     shape, levels = executor.source.shape, np.ones(len(view.bands.indices))
-    if not in_pictures.can_have_stripes(shape):
+    if not picture_stripes.can_have_stripes(shape):
         return view
     finder = StripeFinder(
         shape,
         len(levels),
         view.model.dtype,
-        lambda _, __, seen: in_pictures.stripes_in(seen, levels),
+        lambda _, __, seen: picture_stripes.stripes_in(seen, levels),
     )
     cuts = executor.cuts(_footprint(executor.source, view.model)._replace(overlap=Overlap(8)))
     for cut, sums in executor.map("Seeking stripes", partial(_picture_lines, view, shape), cuts):
@@ -221,7 +261,7 @@ def _picture_lines(
     view: SceneView, shape: tuple[int, ...], tile: Tile, progress: Progress
 ) -> list[LineSums]:
     cube = view.standardise(Measurements(tile, view.bands), progress)
-    picture = PictureAlike(cube, view.model.element_noise(cube))
+    picture = MendedPicture.under(cube, view.model.element_noise(cube))
     return sum_lines(
         tile,
         shape,

@@ -1,6 +1,6 @@
 """What the default method learns: the noise, and the spectra that the scene is made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +13,13 @@ from gpunoise.methods.auto.first_look import FirstLook, FittedNoise
 from gpunoise.methods.auto.pixels import PixelModel
 from gpunoise.methods.auto.standard import KnownFaults, StandardCube, on_lines
 from gpunoise.methods.interface import Model, stored_array
+from gpunoise.noise import grain
 from gpunoise.noise.bounds import Bounds
 from gpunoise.noise.elements import LEAST_SHARE, ElementNoise
 from gpunoise.noise.factors import colouring
 from gpunoise.noise.levels import FLOAT32_RANGE, BandUnits
 from gpunoise.noise.model import NoiseModel
+from gpunoise.noise.variance import VarianceLaw
 from gpunoise.progress import Progress, silently
 
 
@@ -26,93 +28,139 @@ class AutoModel(Model):
     """Arrays are in the data's own units. Spectra times their transpose are a covariance."""
 
     active: HostArray = stored_array("bands", kinds="i")
+    offset: HostArray = stored_array("bands")
+    scale: HostArray = stored_array("bands")
+    """With `offset`, the standard units: the mean is about 0, and the screening noise about 1."""
     spread: HostArray = stored_array("bands")
     """Each band's standard deviation, noise included."""
-    share_on_bounds: HostArray = stored_array("bands")
-    """The part of `noise.outlier_share` that lies on a clipping bound."""
-    stuck_is_scattered: HostArray = stored_array(2, "bands", kinds="b")
-    """Whether each of `noise.stuck_at` strikes lone pixels, and so is never a flat object."""
-    information: HostArray = stored_array("bands")
-    """How much an average value tells, relative to one that is present, sound and not bounded."""
-    clarity: HostArray = stored_array("bands")
-    """The share of a sound value's information that is left, given that it may be an outlier."""
-    variance_ratio: HostArray = stored_array("bands")
-    """The variance that the caller gave over the one in `noise`, which sets how much is removed."""
     shares_spectra: bool = stored_array(kinds="b")
     """Whether the other bands predict each band. If not, its neighbouring pixels must."""
     screening_mean: HostArray = stored_array("bands")
     screening_spectra: HostArray = stored_array("bands", "screening rank")
     """What values are judged against, to weigh them and to find stripes."""
+    screening_law: HostArray = stored_array(4, "bands")
+    """The dark level and the terms a, b and c of the variance that those predictions leave."""
+    screening_outliers: HostArray = stored_array(2, "bands")
+    """The shares of values that they cannot explain: between the bounds, and on them."""
+    information: HostArray = stored_array("bands")
+    """How much an average value tells, relative to one that is present, sound and not bounded."""
+    clarity: HostArray = stored_array("bands")
+    """The share of a sound value's information that is left, given that it may be an outlier."""
+    noise_share: HostArray = stored_array("bands")
+    """How much of the screening variance is noise."""
     mean: HostArray = stored_array("bands")
     spectra: HostArray = stored_array("bands", "rank")
     """What the scene is projected on."""
     refined_spectra: HostArray = stored_array("bands", "rank")
     """What the filtered pictures are turned back into bands with."""
+    group: int = stored_array(kinds="i")
+    """How many neighbouring bands are filtered together, if they share no spectra."""
+    pixel_freedom: float = stored_array()
+    """How many independent values the energy of a pixel's noise varies like."""
 
     @classmethod
-    def of(cls, look: FirstLook, fitted: FittedNoise, mean: HostArray, loadings: HostArray) -> Self:
-        """From what was learnt in the standard units of `look`."""
-        cube, noise = look.cube, fitted.elements
+    def of(
+        cls,
+        look: FirstLook,
+        fitted: FittedNoise,
+        mean: HostArray,
+        loadings: HostArray,
+        group: int = 0,
+    ) -> Self:
+        """From what was learnt in the standard units of `look`. Pictures come with their `group`."""
+        cube, noise, measured = look.cube, fitted.elements, look.cube.measured
         offset, scale = cube.units.offset, cube.units.scale
-        stuck, scattered = (
-            np.full((2, cube.bands), np.nan) if values is None else to_host(values)
-            for values in (cube.faults.stuck, cube.faults.scattered)
+        screening, law = (
+            each.in_units(-offset / scale, 1 / scale)
+            for each in (noise.law, look.given_law(fitted.law))
         )
-        share = noise.share + noise.share_at_clip
+        signal = noise.signal_mean * scale + offset, noise.signal_variance * scale**2
+        # Salt and pepper lie on the ends of a picture's range, which then count as bounds.
+        on_ends = np.isfinite(noise.bounds.clipped_at) & np.isinf(look.bounds.clipped_at)
         described = NoiseModel.of_bands(
-            cube.measured.cube.shape[2],
-            cube.measured.active,
-            fitted.subspace_size,
-            sigma=np.sqrt(noise.variance) * scale,
-            variance_curve=(noise.curve * scale**2 / (noise.spread * scale) ** np.c_[0:3]).T,
-            signal_mean=offset,
-            outlier_share=np.where(share > 2 * LEAST_SHARE, share, 0),
+            measured.cube.shape[2],
+            measured.active,
+            cube.bands if group else loadings.shape[1],
+            sigma=np.sqrt(law.mean(*signal)),
+            variance_curve=law.curve(signal[0]).T,
+            signal_mean=signal[0],
+            dark_level=np.where(law.terms[1:].any(axis=0), law.dark, np.nan),
+            outlier_share=np.where(fitted.fault_share > 2 * LEAST_SHARE, fitted.fault_share, 0),
             outlier_range=(noise.box * scale + offset).T,
             stuck_share=look.stuck_share,
-            stuck_at=np.fmin(stuck, scattered).T,
+            stuck_at=np.nan if cube.faults.stuck is None else to_host(cube.faults.stuck).T,
             stripes=fitted.stripes * scale[:, None],
-            clipped_at=np.where(
-                np.isfinite(noise.bounds.clipped_at) & np.isinf(look.bounds.clipped_at),
-                cube.measured.extremes,
-                look.bounds.clipped_at,
-            ).T,
+            clipped_at=np.where(on_ends, measured.extremes, look.bounds.clipped_at).T,
             truncated_at=(noise.bounds.truncated_at * scale + offset).T,
             band_correlation=fitted.lags.T,
             pixel_correlation=fitted.pixel_correlation,
+            grain=fitted.grain,
         )
-        given = noise.with_given_curve(look.given_curve()).variance
-        mean, spectra = mean * scale + offset, loadings * scale[:, None]
+        # The loadings of pictures are in units of their noise, which may follow the signal.
+        mean, spectra = mean * scale + offset, loadings if group else loadings * scale[:, None]
         return cls(
             noise=described,
-            active=cube.measured.active,
-            spread=noise.spread * scale,
-            share_on_bounds=noise.share_at_clip,
-            stuck_is_scattered=np.isfinite(scattered),
-            information=noise.information,
-            clarity=noise.clarity,
-            variance_ratio=np.nan_to_num(given / noise.variance, nan=1.0),
-            shares_spectra=look.shares_spectra,
+            active=measured.active,
+            offset=signal[0],
+            scale=np.sqrt(noise.variance) * scale,
+            spread=np.sqrt(signal[1] + noise.variance * scale**2),
+            shares_spectra=not group,
             screening_mean=mean,
             screening_spectra=spectra,
+            screening_law=np.vstack([screening.dark, screening.terms]),
+            screening_outliers=np.stack([noise.share, noise.share_at_clip]),
+            information=noise.information,
+            clarity=noise.clarity,
+            noise_share=replace(noise, law=fitted.law).variance / noise.variance,
             mean=mean,
             spectra=spectra,
             refined_spectra=spectra,
+            group=group,
+            pixel_freedom=float(min(fitted.pixel_freedom, cube.bands)),
         )
 
     @property
     def units(self) -> BandUnits:
-        """Those in which the mean signal is about 0, and the noise has a mean square of 1."""
-        return BandUnits(self.noise.signal_mean[self.active], self.noise.sigma[self.active])
+        return BandUnits(self.offset, self.scale)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """What the arithmetic is done in."""
-        is_wide = (self.spread / self.units.scale).max() >= FLOAT32_RANGE
+        faintest = np.sqrt(self.screening_law[1] * self.noise_share)
+        is_wide = (self.spread / self.scale).max() >= FLOAT32_RANGE or (
+            self.spread / faintest
+        ).max() > 10 * FLOAT32_RANGE
         return np.dtype(np.float64 if is_wide else np.float32)
+
+    @property
+    def law(self) -> VarianceLaw:
+        """Of the noise, in standard units."""
+        return self.noise.law(self.active).in_units(self.offset, self.scale)
 
     @property
     def lags(self) -> HostArray:
         return self.noise.band_correlation[self.active].T
+
+    @property
+    def band_freedom(self) -> float:
+        """How many independent bands the noise of a pixel is worth."""
+        if len(self.noise.grain) > 1:
+            return 1.0
+        bands = len(self.active)
+        return min(bands / (1 + 2 * float(np.sum(self.lags**2)) / bands), self.pixel_freedom)
+
+    @property
+    def channel_tables(self) -> HostArray:
+        """The noise's covariance between pixels: for all bands, or for each opponent colour."""
+        if self.noise.grain[:, 1:].any():
+            return grain.correlation_table(self.noise.grain)
+        return grain.separable_table(self.noise.pixel_correlation)
+
+    @property
+    def band_tables(self) -> HostArray:
+        """`channel_tables`, for all bands or for each."""
+        tables = self.channel_tables
+        return tables if len(tables) == 1 else np.tensordot(grain.OPPONENT.T**2, tables, 1)
 
     def bounds(self, measured: Measurements) -> Bounds:
         noise, active = self.noise, self.active
@@ -126,35 +174,34 @@ class AutoModel(Model):
         progress: Progress = silently,
     ) -> StandardCube:
         """A tile in the model's units, given its scene's faulty lines."""
-        values = as_stored(self.noise.stuck_at[self.active].T, measured.cube.values.dtype)
-        stuck, scattered = (
-            measured.xp.asarray(np.where(kind, values, np.nan).astype(measured.cube.dtype))
-            if (kind & np.isfinite(values)).any()
-            else None
-            for kind in (~self.stuck_is_scattered, self.stuck_is_scattered)
+        values, stuck = (
+            as_stored(self.noise.stuck_at[self.active].T, measured.cube.values.dtype),
+            None,
         )
-        faults = KnownFaults(stuck, scattered, on_lines(dead_lines, measured, np.nan))
+        if np.isfinite(values).any():
+            stuck = measured.xp.asarray(values.astype(measured.cube.dtype))
+        faults = KnownFaults(stuck, on_lines(dead_lines, measured, np.nan))
         offsets = on_lines(stripes, measured, 0)
         return StandardCube(measured, self.units, self.dtype, faults, progress, offsets)
 
-    def element_noise(self, cube: StandardCube) -> ElementNoise:
-        """The noise of single values of `cube`."""
-        noise, active, units = self.noise, self.active, self.units
-        spread, ones = self.spread / units.scale, np.ones(len(active))
-        share = np.maximum(noise.outlier_share[active] - self.share_on_bounds, LEAST_SHARE)
-        curve = noise.variance_curve[active].T * self.spread ** np.c_[0:3] / units.scale**2
-        box = (noise.outlier_range[active].T - units.offset) / units.scale
+    def element_noise(self, cube: StandardCube, screening: bool = True) -> ElementNoise:
+        """What the values of `cube` are weighed by, against the screening spectra or the final ones."""
+        law = VarianceLaw(self.screening_law[0], self.screening_law[1:]).in_units(
+            self.offset, self.scale
+        )
+        spread, (share, on_bounds) = self.spread / self.scale, self.screening_outliers
+        box = (self.noise.outlier_range[self.active].T - self.offset) / self.scale
         # A trace of outliers may lie anywhere in this scene's own range.
         box = np.where(share > 0.01, box, cube.limits + np.array([[-1e-3], [1e-3]]))
-        bounds = cube.standard(self.bounds(cube.measured))
         return ElementNoise(
-            curve,
+            law if screening else law.scaled(self.noise_share),
             spread,
-            ones,
+            0 * spread,
+            np.maximum(spread**2 - 1, 0),
             share,
-            self.share_on_bounds,
+            on_bounds,
             box,
-            bounds,
+            cube.standard(self.bounds(cube.measured)),
             self.clarity,
             self.information,
         )
@@ -166,6 +213,6 @@ class AutoModel(Model):
             if screening
             else (self.mean, self.spectra)
         )
-        units, root = self.units, colouring(self.lags) if self.lags.any() else None
-        mean, loadings = (mean - units.offset) / units.scale, spectra / units.scale[:, None]
-        return PixelModel(cube, mean, loadings, self.element_noise(cube), root)
+        root = colouring(self.lags) if self.lags.any() else None
+        mean, loadings = (mean - self.offset) / self.scale, spectra / self.scale[:, None]
+        return PixelModel(cube, mean, loadings, self.element_noise(cube, screening), root)

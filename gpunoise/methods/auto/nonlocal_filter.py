@@ -8,10 +8,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import toeplitz
 
 from gpunoise.backend.arrays import Array, HostArray, namespace
-from gpunoise.engine.inpainting import halved, neighbour_sums
 from gpunoise.noise.samples import marchenko_pastur_edge
 from gpunoise.ops.aggregation import Sums, aggregate, reference_grid
 from gpunoise.ops.block_matching import make_guide, match_blocks, picture_to_match
@@ -21,6 +19,8 @@ from gpunoise.progress import Progress
 BATCH = 14
 """The most channels that are filtered together. More are split, and share their groups."""
 _GUIDE_CHANNELS = 3
+_LEAST_ENERGY = 0.03
+"""No pattern in a patch is taken to have less noise, so that each can be filtered."""
 # Fitted by least squares to the optimal shrinker of Gavish and Donoho, in units of the largest
 # eigenvalue that noise alone gives.
 _SHRINKER_STRENGTH = 0.71
@@ -45,7 +45,7 @@ _PASSES = {
     BATCH: (Pass(2, 2, 96), Pass(3, 3, 48, 1.25)),
 }
 """By the most channels that they serve."""
-_FAINT_PASSES = Pass(9, 4, 64, 1.0, True), Pass(11, 4, 96, 0.5, True)
+FAINT_PASSES = Pass(9, 4, 64, 1.0, True), Pass(11, 4, 96, 0.5, True)
 _FAINT = 3.0
 """A grey picture with less than this many times the noise's variance needs larger patches."""
 
@@ -71,7 +71,8 @@ def is_faint(variances: HostArray) -> bool:
 class NonLocalFilter:
     """For pictures whose channels come strongest first, with noise of about 1."""
 
-    pixel_correlation: HostArray
+    tables: HostArray
+    """The noise's correlation between pixels, by their distance: for all channels, or for each."""
     present: HostArray
     """(rows, cols): False where a pixel is interpolated, and so a poor match for others."""
     wanted: HostArray | None
@@ -79,8 +80,12 @@ class NonLocalFilter:
     thorough: bool
     """Whether references lie closer, and the pilot is averaged over two sizes of patch."""
     progress: Progress
-    faint: bool
-    """Whether the picture is a faint grey one, which needs larger patches."""
+    passes: tuple[Pass, Pass] | None = None
+    """In place of those for so many channels."""
+
+    @property
+    def is_correlated(self) -> bool:
+        return bool(self.tables.reshape(len(self.tables), -1)[:, 1:].any())
 
     def shrink(self, noisy: Array, noise: list[ChannelNoise] | None) -> Array:
         """The first pass."""
@@ -89,28 +94,15 @@ class NonLocalFilter:
     def wiener(self, noisy: Array, pilot: Array, noise: list[ChannelNoise] | None) -> Array:
         """The second pass, which overwrites `noisy`."""
         copies = _copies(noisy)
-        coarse = self._at_half_size(noisy) if self.faint and noise is None else None
         denoised = self._filter(noisy, pilot, noise)
-        if coarse is not None:
-            _correct_low_frequencies(denoised, coarse)
         return denoised if copies is None else _average_copies(denoised, *copies)
-
-    def _at_half_size(self, noisy: Array) -> Array | None:
-        """The sums of 2×2 pixels, denoised. Patches cannot see the noise in such broad waves."""
-        if min(noisy.shape[:2]) < 64 or not self.present.all() or self.pixel_correlation.any():
-            return None
-        small = halved(noisy[: len(noisy) // 2 * 2, : noisy.shape[1] // 2 * 2]) / 2
-        plain = replace(self, present=np.ones(small.shape[:2], bool), wanted=None)
-        first, second = _PASSES[1]
-        return 2 * plain._pass(second, small, plain._pass(first, small, None, None), None)
 
     def _filter(self, noisy: Array, pilot: Array | None, noise: list[ChannelNoise] | None) -> Array:
         channels = min(noisy.shape[2], BATCH)
         plan = _PASSES[min(most for most in _PASSES if most >= channels)]
-        if self.faint:
-            plan = _FAINT_PASSES
+        plan = self.passes or plan
         chosen = plan[pilot is not None]
-        if pilot is not None and self.pixel_correlation.any():
+        if pilot is not None and self.is_correlated and self.passes is None:
             chosen = replace(chosen, members=max(chosen.members, 80))  # each tells less
         if not self.thorough:
             return self._pass(chosen, noisy, pilot, noise)
@@ -162,26 +154,24 @@ class NonLocalFilter:
 
     def _patch_noise(self, own: Array, noise: ChannelNoise | None, patch: int) -> PatchNoise | None:
         xp = namespace(own)
-        if noise is None and not self.pixel_correlation.any():
+        if noise is None and not self.is_correlated:
             return None
         if noise is None:
             noise = ChannelNoise(
                 xp.ones((*own.shape[:2], 1), np.float32), np.eye(own.shape[2])[None]
             )
-        down, across = (
-            toeplitz(np.r_[1, lags, np.zeros(patch)][:patch]) for lags in self.pixel_correlation
+        places = np.indices((patch, patch)).reshape(2, -1)
+        energies, axes = np.linalg.eigh(
+            self.tables[:, *np.abs(places[:, :, None] - places[:, None])]
         )
-        energies, axes = np.linalg.eigh(np.kron(down, across))
-        correlation = axes * np.maximum(energies, 0.02) @ axes.T
+        roots = axes * np.sqrt(np.maximum(energies, _LEAST_ENERGY))[:, None] @ axes.mT
+        roots = (
+            np.broadcast_to(roots, (own.shape[2], *roots.shape[1:]))
+            .swapaxes(0, 1)
+            .reshape(-1, patch**2)
+        )
+        correlation = roots @ roots.T
         return PatchNoise(noise.amounts, xp.asarray(noise.shapes), xp.asarray(correlation))
-
-
-def _correct_low_frequencies(denoised: Array, coarse: Array) -> None:
-    """Move `denoised` halfway to the `coarse` sums, smoothly."""
-    even = denoised[: 2 * len(coarse), : 2 * coarse.shape[1]]
-    change = (coarse - halved(even)) / 8
-    change = ((neighbour_sums(change) + 2 * change) / 10).repeat(2, axis=0).repeat(2, axis=1)
-    even += (neighbour_sums(change) + change) / 9
 
 
 def _copies(noisy: Array) -> tuple[Array, Array] | None:

@@ -1,74 +1,280 @@
-"""Denoising a few bands, or unrelated ones, as their principal pictures."""
+"""Denoising a few bands, or unrelated ones, as their principal pictures.
+
+Noise that follows the signal is first made even. Noise that is coarse, or that drowns single
+pixels, is also removed from the picture at half its size, and so on down.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, to_host
-from gpunoise.methods.auto.mending import PictureAlike
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.engine.inpainting import halved
+from gpunoise.methods.auto.mending import MendedPicture, impulsive_bands
 from gpunoise.methods.auto.model import AutoModel
-from gpunoise.methods.auto.nonlocal_filter import ChannelNoise, NonLocalFilter, batches, is_faint
+from gpunoise.methods.auto.nonlocal_filter import FAINT_PASSES, NonLocalFilter, Pass, is_faint
 from gpunoise.methods.auto.standard import StandardCube
 from gpunoise.methods.auto.writing import Estimate
-from gpunoise.noise import in_pictures
+from gpunoise.noise import grain
 from gpunoise.noise.factors import colouring
+from gpunoise.noise.faults.isolated_impulses import local_medians
+from gpunoise.noise.in_pictures import excerpt, moments, stabilised
+from gpunoise.noise.variance import VarianceLaw
+from gpunoise.ops.wavelet_filter import blur, wavelet_filter
+
+X = lambda k, v: type(v)(os.environ.get(k, v))
 
 _DOUBT_AT_EDGES = 0.1
 """The variance of the first pass's error, as a share of the variance among its neighbours."""
+_GRAIN_LEVELS, _GRAIN_STRENGTH = 3, X("GS", 1.6)
+"""Patches that share their noise seem to agree, so grain is filtered as if it were stronger."""
+_GRAIN_PASSES = {
+    1: (Pass(X("P1", 5), 3, 64), Pass(X("P2", 7), 4, 64, 0.7)),
+    3: (Pass(3, 3, 96), Pass(5, 4, 64, 0.7)),
+}
+_LEAST_SIDE = 32
+"""Of a picture at half its size."""
+_NEIGHBOURS = 3
+"""How many bands or pages are filtered together if all of them have too little in common."""
+_PULL = X("PULL", 0.5)
+"""How far values are moved to their pilot before the noise is made even. Short of 1 it keeps more
+of their information, and above 0 it shortens their long tail."""
+_KEPT = 0.01
 
 
-class PictureDenoiser:
-    def __init__(self, model: AutoModel, cube: StandardCube) -> None:
-        self.model, self.noise = model, model.element_noise(cube)
-        self._mended = PictureAlike(cube, self.noise)
+def choose_group(picture: Array, known: Array, law: VarianceLaw) -> tuple[int, HostArray]:
+    """How many neighbouring bands to filter together, and the loadings of each group of them.
 
-    def denoise(self, effort: str, fill: bool) -> Estimate:
-        mended, noise, model = self._mended, self.noise, self.model
-        cube, xp, units = mended.cube, mended.xp, model.units
-        centre, loadings = (
-            (model.mean - units.offset) / units.scale,
-            model.spectra / units.scale[:, None],
+    The choice is that whose principal pictures a wavelet filter would clean best.
+    """
+    stable, bands = stabilised(picture, law), picture.shape[2]
+    covariance, risks, options = moments(stable, known)[1], [], []
+    detail = stable = excerpt(stable, (1 << 19) // bands)
+    for group in (bands, _NEIGHBOURS, 1)[: 3 if bands > _NEIGHBOURS + 1 else 1]:
+        loadings = np.zeros((bands, bands))
+        for part in groups_of(bands, group):
+            energies, axes = np.linalg.eigh(covariance[part, part])
+            loadings[part, part] = (axes * np.sqrt(np.maximum(energies, 1e-12)))[:, ::-1]
+        options.append((group, loadings))
+        if bands > _NEIGHBOURS + 1:
+            axes = (loadings / np.linalg.norm(loadings, axis=0)).astype(stable.dtype)
+            risks.append(_wavelet_risk(detail @ namespace(stable).asarray(axes)))
+    if os.environ.get("DBG"):
+        print("risks", risks)
+    if os.environ.get("GRP"):
+        return options[int(os.environ["GRP"])]
+    return options[int(np.argmin(risks)) if risks else 0]
+
+
+def _wavelet_risk(pictures: Array) -> float:
+    """The error that an oracle's Wiener filter would leave, from the local energy of the detail."""
+    xp, risk = namespace(pictures), 0
+    for step, variance, share in ((1, 0.6406, 0.75), (2, 0.0724, 0.1875), (4, 0.0139, 0.047)):
+        coarse = blur(pictures, step)
+        energy = blur(blur((pictures - coarse) ** 2, step), 2 * step) / variance
+        risk, pictures = (
+            risk + share * xp.maximum(1 - 1.3 / xp.maximum(energy, 1), 0).mean(),
+            coarse,
         )
-        root = colouring(model.lags)
-        whitening = np.linalg.inv(root)
-        axes, deviations, _ = np.linalg.svd(whitening @ loadings)
-        basis, projector = root @ axes, whitening.T @ axes
-        mean, to_signal, to_coefficients = map(cube.send, (centre, basis.T, projector))
-        present = to_host(mended.known.any(axis=2))
-        wanted = None if fill or present.all() else cube.measured.occupied
-        spatial = NonLocalFilter(
-            model.noise.pixel_correlation,
-            present,
-            wanted,
-            effort == "high",
-            cube.progress,
-            is_faint(deviations**2),
-        )
+    return float(risk)
 
-        def times(picture: Array, matrix: Array) -> Array:
-            return (picture.reshape(-1, cube.bands) @ matrix).reshape(picture.shape)
 
-        def channel_noise(signal: Array) -> list[ChannelNoise] | None:
-            if not noise.depends_on_signal:
-                return None
-            amounts = noise.variance_at(signal).astype(np.float32, copy=False)
-            amounts /= xp.asarray(noise.variance.astype(np.float32))
-            shapes = axes[:, :, None] * axes[:, None, :]
-            return [ChannelNoise(amounts, shapes[:, part, part]) for part in batches(cube.bands)]
+def groups_of(bands: int, group: int) -> list[slice]:
+    return [slice(first, min(first + group, bands)) for first in range(0, bands, group)]
 
-        mending = mended.has_impulses.any() or noise.bounds.any or not mended.complete
-        # Mended values improve with each pass that they take part in.
-        rounds = (
-            1
-            + bool(mended.has_impulses.any() or model.information.mean() < 0.99)
-            * {"low": 0, "normal": 1, "high": 3}[effort]
-        )
-        signal, noisy = mended.values, times(mended.values - mean, to_coefficients)
+
+class _Channels(NamedTuple):
+    """The way from some bands, with even noise of 1, to the channels that are filtered, and back."""
+
+    to_channels: Array
+    to_bands: Array
+    variances: HostArray
+
+
+@dataclass(frozen=True)
+class _Level:
+    """The noise of a group of bands at one size, and how it is filtered there."""
+
+    law: VarianceLaw
+    spatial: NonLocalFilter
+    channels: _Channels
+    effort: str
+    coarser: int
+    """How many smaller sizes follow."""
+    too_sparse: int
+    """At how many sizes, from this one on, a pixel holds too few counts for patches to be compared."""
+
+    def denoise(
+        self, values: Array, mend: Callable[[Array], Array] | None = None, rounds: int = 1
+    ) -> Array:
+        """`mend` gives better `values` from a first estimate, in so many `rounds`."""
+        coarse = None
+        if self.coarser and min(values.shape[:2]) >= (4 if self.too_sparse else 2 * _LEAST_SIDE):
+            coarse = self._halved(values.shape).denoise(_half_size(values))
+        if coarse is not None and self.too_sparse:
+            signal = _double_size(coarse, values.shape)
+            rest, variance = values - signal, self.law.at(signal)
+            detail = wavelet_filter(rest, lambda _: variance, 6.0) - blur(blur(blur(rest, 1), 2), 4)
+            return self._with_light_kept(values, signal + detail)
+
+        signal = None
+        if self.law.depends_on_signal:
+            signal = wavelet_filter(values, self.law.on(values).at, 3.0)
+        noisy = self._even(values, signal)
         for _ in range(rounds):
-            denoised = spatial.shrink(noisy, channel_noise(signal))
-            signal = times(denoised, to_signal) + mean
-            if mending:
-                doubt = _DOUBT_AT_EDGES * in_pictures.local_medians(signal)[1]
-                noise = mended.mend(noise, signal, doubt)
-                noisy = times(mended.values - mean, to_coefficients)
-        if effort != "low":
-            denoised = spatial.wiener(noisy, denoised, channel_noise(signal))
-        return Estimate(denoised, basis, centre, noise, 0 * centre, model.noise.pixel_correlation)
+            denoised = self.spatial.shrink(noisy, None)
+            signal = self._uneven(values, denoised)
+            if mend is not None:
+                values = mend(signal)
+            if mend is not None or self.law.depends_on_signal:
+                noisy = self._even(values, signal)
+        if self.effort != "low":
+            pilot = self._even(signal, signal) if self.law.depends_on_signal else denoised
+            signal = self._uneven(values, self.spatial.wiener(noisy, pilot, None))
+        if coarse is None:
+            return signal
+        # Patches cannot see the noise in waves broader than they are.
+        change = _double_size(coarse - _half_size(signal), values.shape)
+        signal += change if self.spatial.is_correlated else blur(change, 1) / 2
+        return self._with_light_kept(values, signal) if self.law.depends_on_signal else signal
+
+    def _halved(self, shape: tuple[int, ...]) -> "_Level":
+        spatial, tables = self.spatial, grain.halved_table(self.spatial.tables)
+        ratio = float(tables[:, 0, 0].sum() / spatial.tables[:, 0, 0].sum())
+        present = halved(spatial.present.astype(np.uint8)) > 0
+        wanted = None if spatial.wanted is None else halved(spatial.wanted.astype(np.uint8)) > 0
+        passes = spatial.passes if spatial.is_correlated or self.too_sparse else None
+        spatial = replace(
+            spatial, tables=tables / ratio, present=present, wanted=wanted, passes=passes
+        )
+        return replace(
+            self,
+            law=self.law.scaled(ratio),
+            spatial=spatial,
+            coarser=self.coarser - 1,
+            too_sparse=max(self.too_sparse - 1, 0),
+        )
+
+    def _even(self, values: Array, pilot: Array | None) -> Array:
+        """As channels whose noise has a variance of 1, given a `pilot` if that follows the signal."""
+        law, xp = self.law.on(values), namespace(values)
+        if pilot is None or not self.law.depends_on_signal:
+            return _times(values, self.channels.to_channels / xp.sqrt(law.a)[:, None])
+        # A pilot that is far too dark would make its value's noise seem far too large.
+        pilot = (
+            xp.maximum(pilot, law.dark + (blur(pilot, 1) - law.dark) / 4)
+            if pilot is not values
+            else pilot
+        )
+        centre = law.stabilise(pilot)
+        stable = centre + (law.stabilise(pilot + _PULL * (values - pilot)) - centre) / _PULL
+        return _times(stable, self.channels.to_channels)
+
+    def _uneven(self, values: Array, channels: Array) -> Array:
+        """The signal of `values`, from their denoised `channels`."""
+        law, xp = self.law.on(values), namespace(values)
+        if not self.law.depends_on_signal:
+            return _times(channels, self.channels.to_bands * xp.sqrt(law.a))
+        return self._with_light_kept(
+            values, law.unstabilise(_times(channels, self.channels.to_bands))
+        )
+
+    def _with_light_kept(self, values: Array, signal: Array) -> Array:
+        """Patches with a long tail find few matches, so light is lost in proportion to the noise."""
+        xp, law = namespace(values), self.law.on(values)
+        darkest = law.dark - xp.minimum(law.a / xp.maximum(law.b, 1e-30), 5 * xp.sqrt(law.a))
+        for _ in range(2):
+            deviation = xp.sqrt(law.at(signal := xp.maximum(signal, darkest)))
+            signal += deviation * _spread_out(values - signal, deviation)
+        return xp.maximum(signal, darkest)
+
+
+def _times(picture: Array, matrix: Array) -> Array:
+    return (picture.reshape(-1, len(matrix)) @ matrix).reshape(*picture.shape[:2], -1)
+
+
+def _half_size(picture: Array) -> Array:
+    """The means of 2×2 pixels."""
+    means = halved(picture) / 4
+    for along, length in ((means, picture.shape[0]), (means.swapaxes(0, 1), picture.shape[1])):
+        along[-1] *= 1 + length % 2
+    return means
+
+
+def _double_size(picture: Array, shape: tuple[int, ...]) -> Array:
+    """Interpolated linearly to this `shape`."""
+    return blur(picture.repeat(2, axis=0).repeat(2, axis=1), 1)[: shape[0], : shape[1]]
+
+
+def _spread_out(residual: Array, weights: Array, halvings: int = 3) -> Array:
+    """The ratio of the two over some 40 pixels around each."""
+    if not halvings:
+        return blur(blur(residual, 1), 2) / blur(blur(weights, 1), 2)
+    return _double_size(
+        _spread_out(halved(residual), halved(weights), halvings - 1), residual.shape
+    )
+
+
+def sparse_levels(model: AutoModel) -> int:
+    """How often a picture must be halved until the pixels that hold its light hold a count each."""
+    law = model.law
+    mean, variance = (
+        -law.dark + law.terms[0] / np.maximum(law.terms[1], 1e-30),
+        (model.spread / model.scale) ** 2 - 1,
+    )
+    if not law.terms[1].all() or law.terms[2].any():
+        return 0
+    counts = np.median((mean + np.maximum(variance, 0) / np.maximum(mean, 1e-30)) / law.terms[1])
+    return int(np.clip(np.ceil(-np.log(max(counts, 1e-9) / X("SP", 1.0)) / np.log(4)), 0, 5))
+
+
+def denoise_pictures(model: AutoModel, cube: StandardCube, effort: str, fill: bool) -> Estimate:
+    """The signal of a tile whose bands share no spectra."""
+    xp, noise, tables = cube.xp, model.element_noise(cube), model.channel_tables
+    picture = MendedPicture.under(cube, noise)
+    present = to_host(picture.known.any(axis=2))
+    wanted = None if fill or present.all() else cube.measured.occupied
+    has_grain, has_impulses = model.noise.grain[:, 1:].any(), impulsive_bands(noise).any()
+    spatial = NonLocalFilter(tables, present, wanted, effort == "high", cube.progress)
+    # Mended values improve with each pass that they take part in.
+    damaged = bool(has_impulses or model.information.mean() < 0.99)
+    rounds = 1 + damaged * {"low": 0, "normal": 1, "high": 3}[effort]
+    signal, too_sparse = picture.values.copy(), sparse_levels(model)
+
+    for part in groups_of(cube.bands, model.group):
+
+        def mend(estimate: Array, part: slice = part) -> Array:
+            signal[:, :, part] = estimate
+            doubt = _DOUBT_AT_EDGES * local_medians(signal)[1]
+            picture.mend(noise, signal, doubt, cube.shift(np.s_[:, :]))
+            return picture.values[:, :, part]
+
+        law, channels = model.law.of_bands(part), _channels(model, cube, part)
+        passes, coarser = None, too_sparse
+        if has_grain:
+            law = law.scaled(_GRAIN_STRENGTH)
+            passes, coarser = _GRAIN_PASSES.get(len(channels.variances)), _GRAIN_LEVELS - 1
+        elif is_faint(channels.variances / (1 + law.depends_on_signal * X("FD", 0.6))):
+            passes, coarser = FAINT_PASSES, max(too_sparse, 1)
+        level = _Level(law, replace(spatial, passes=passes), channels, effort, coarser, too_sparse)
+        needs_mending = has_impulses or noise.bounds.any or not picture.complete
+        signal[:, :, part] = level.denoise(
+            picture.values[:, :, part], mend if needs_mending else None, rounds
+        )
+    kept = np.full(cube.bands, _KEPT * (cube.bands > 3))
+    return Estimate(signal, None, np.zeros(cube.bands), kept)
+
+
+def _channels(model: AutoModel, cube: StandardCube, part: slice) -> _Channels:
+    loadings = model.spectra[part, part]
+    root = colouring(model.lags[:, part]) if model.group == cube.bands else np.eye(len(loadings))
+    whitening = np.linalg.inv(root)
+    axes, deviations, _ = np.linalg.svd(whitening @ loadings)
+    if len(model.noise.grain) == len(loadings) == 3:
+        # The grain was measured on bands of one unit, whose deviations its shares explain.
+        levels = np.sqrt(model.noise.grain.sum(axis=1) @ grain.OPPONENT**2)
+        axes, root, whitening = grain.OPPONENT.T, np.diag(1 / levels), np.diag(levels)
+    return _Channels(cube.send(whitening.T @ axes), cube.send((root @ axes).T), deviations**2)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.methods.auto.standard import StandardCube
-from gpunoise.noise.elements import MARGIN, ElementNoise
+from gpunoise.noise.elements import ElementNoise
 from gpunoise.ops.inlier_weights import Weights, band_table, inlier_weights
 from gpunoise.ops.row_posteriors import RowPosteriors, packed_products, row_posteriors
 
@@ -14,7 +14,8 @@ _WEAK_PRIOR = 0.01
 _FAR_OUT, _GROSS = 5.0, 15.0
 _MOST_EXACT_RANK = 24
 """Above it, a posterior for every pixel is costly, and gains little on noise so faint."""
-_EMPHASIS_FLOOR = 0.5
+
+_EMPHASIS_FLOOR = 8.0
 
 
 class Fit(NamedTuple):
@@ -48,7 +49,7 @@ class PixelModel:
         self.basis, self.strengths = directions / scale, np.maximum(deviations**2, 1e-3)
         self.rank = len(deviations)
         mild = self.rank > _MOST_EXACT_RANK and noise.information.mean() > 0.9
-        self.is_linear = noise.is_plain or mild
+        self.is_linear = noise.is_plain or mild or noise.has_few_counts
         """Whether only odd pixels get weights of their own."""
         self.projector = self.basis * precisions[:, None]
         """(bands, rank): takes a centred spectrum to its coefficients."""
@@ -71,17 +72,21 @@ class PixelModel:
         self._shrunk_basis = send(self.basis.T * shrinkage[:, None])
         self._nominal = send(np.stack([precisions, self.leverage / precisions]))
         self._priors = send(np.stack([1 / self.strengths, np.full(self.rank, _WEAK_PRIOR)]))
+        # A pixel's brightness is known only as well as its bands together tell it.
+        unsure = np.median(noise.law.skewness(mean)) / np.sqrt(len(mean))
+        self._emphasis_floor = float(_EMPHASIS_FLOOR * unsure)
         # Until outliers are told apart, they are part of the noise.
         astray = noise.share + noise.share_at_clip
         distance = np.minimum(np.ptp(noise.box, axis=0) ** 2 / 4, 100 * noise.spread**2)
         self._unsorted = send(1 / (noise.variance + 4 * astray * distance))
         self._reach = send(cube.widened_limits(1))
-        self._far_out = send(_FAR_OUT * np.sqrt(noise.variance))
+        self._far_out = send(
+            (np.inf if noise.has_few_counts else _FAR_OUT) * np.sqrt(noise.variance)
+        )
         # The mean over bands of a pixel's variance over the band's, as a quadratic in coefficients.
-        a, b, c = noise.curve / noise.variance / len(mean)
-        t, slopes = mean / noise.spread, self.basis / noise.spread[:, None]
-        linear = np.r_[(b + 2 * c * t) @ slopes, np.sum(a + t * (b + c * t))]
-        self._relative_variance = send(linear), send(slopes.T * c @ slopes)
+        a, b, c = noise.law.curve(mean) / noise.variance / len(mean)
+        linear = np.r_[b @ self.basis, a.sum(), np.mean(noise.law.terms[0] / noise.variance)]
+        self._relative_variance = send(linear), send(self.basis.T * c @ self.basis)
 
     @property
     def loadings(self) -> HostArray:
@@ -165,12 +170,12 @@ class PixelModel:
     def relative_variance(self, coefficients: Array) -> Array:
         """(pixels,): the mean over bands of a pixel's noise variance over the scene's."""
         linear, quadratic = self._relative_variance
-        varying = ((coefficients @ quadratic + linear[:-1]) * coefficients).sum(axis=1)
-        return self.xp.maximum(varying + linear[-1], 0) + MARGIN
+        varying = ((coefficients @ quadratic + linear[:-2]) * coefficients).sum(axis=1)
+        return self.xp.maximum(varying + linear[-2], linear[-1])
 
     def emphasis(self, values: Array) -> Array:
         """(pixels,): weights under which bright, noisy pixels do not drown the others."""
-        return 1 / (self.relative_variance(self.project(values)) + _EMPHASIS_FLOOR)
+        return 1 / (self.relative_variance(self.project(values)) + self._emphasis_floor)
 
     def within_reach(self, values: Array) -> Array:
         """Limit `values`, in place. Where a band says nothing, its fit could run away."""

@@ -1,6 +1,7 @@
 """A grid of a cube's pixels, and their values as they would be under plain Gaussian noise."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,18 @@ from gpunoise.backend.threads import map_chunks
 from gpunoise.methods.auto.pixels import PixelModel
 from gpunoise.methods.auto.standard import StandardCube
 from gpunoise.methods.auto.subspace import Moments
+from gpunoise.ops.quantiles import order_statistics
 
 _WHOLE = np.s_[:, :]
+
+
+class GridMoments(NamedTuple):
+    """The bands' plain means and variances, then their moments when noisy pixels count less."""
+
+    mean: HostArray
+    variance: HostArray
+    weighted_mean: HostArray
+    covariance: HostArray
 
 
 class GridSample:
@@ -39,14 +50,13 @@ class GridSample:
         self._sources: dict[int, tuple[Array, Array]] = {}
         self._emphasis: Array | None = None
 
-    def moments(self) -> tuple[HostArray, HostArray, HostArray]:
-        """The bands' means and variances, and their covariance under the pixels' emphasis."""
-        mean, covariance = self._weighted_moments(self.values)
+    def moments(self) -> GridMoments:
+        weighted_mean, covariance = self._weighted_moments(self.values)
         if self._emphasis is None:
-            return mean, np.diag(covariance), covariance
+            return GridMoments(weighted_mean, np.diag(covariance), weighted_mean, covariance)
         shares = self.cube.send(self.present.reshape(-1) / self.pixels)
         mean, square = to_host(self.xp.stack([shares @ self.values, shares @ self.values**2]))
-        return mean.astype(np.float64), square - mean**2, covariance
+        return GridMoments(mean.astype(np.float64), square - mean**2, weighted_mean, covariance)
 
     def covariance_within_lines(self, axes: list[int]) -> HostArray:
         """With the means of the rows (axis 0) or columns (1) taken out, and so any stripes."""
@@ -73,6 +83,12 @@ class GridSample:
         """From now on, let noisy pixels count less."""
         parts = map_chunks(self.xp, lambda at: model.emphasis(self.values[at]), self._chunks)
         self._emphasis = self.xp.concatenate(parts)
+
+    def signal_quantiles(self, model: PixelModel, shares: tuple[float, ...]) -> HostArray:
+        """(shares, bands): of the signal that `model` sees in some of the pixels."""
+        some = np.flatnonzero(self.present)[:: max(1, self.pixels // 1500) | 1]
+        signal = model.signal(model.project(self.values[self.xp.asarray(some)]))
+        return order_statistics(signal, signal == signal, shares)
 
     def weigh(self, model: PixelModel, afresh: bool = False) -> HostArray:
         """Take one more step with every pixel, and return the sums of `inlier_weights`."""

@@ -19,8 +19,8 @@ from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.pixels import PixelModel
 from gpunoise.methods.auto.standard import StandardCube, Window, on_lines
 from gpunoise.methods.auto.subspace import SceneSums, sum_moments, whole_squares
-from gpunoise.noise.line_sums import LineSums, StripeFinder, sum_lines
-from gpunoise.noise.stripes import LEAST_LINES, LineMeans
+from gpunoise.noise.faults.line_sums import LineSums, StripeFinder, sum_lines
+from gpunoise.noise.faults.stripes import LEAST_LINES, LineMeans
 from gpunoise.progress import Progress
 
 MOMENT_PIXELS = 1 << 20
@@ -93,8 +93,9 @@ class SceneView:
             extra = _PEAK_OVER_MEAN_SQUARE * _stripe_variance(self.model)
             noise = replace(
                 model.noise,
-                curve=model.noise.curve + np.outer([1, 0, 0], extra),
-                variance=model.noise.variance + extra,
+                law=replace(
+                    model.noise.law, terms=model.noise.law.terms + np.outer([1, 0, 0], extra)
+                ),
             )
             model = PixelModel(cube, model.mean, model.loadings, noise, model.root)
         if output.dtype.itemsize < cube.dtype.itemsize:

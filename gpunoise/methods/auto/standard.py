@@ -11,9 +11,9 @@ from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks, thread_count
 from gpunoise.engine.bands import Measurements
 from gpunoise.engine.line_table import LineTable
+from gpunoise.engine.tiling import Cut, Overlap, cut, whole
 from gpunoise.noise.bounds import INWARD, Bounds
 from gpunoise.noise.levels import BandUnits, standard_bounds
-from gpunoise.noise.stuck import stuck_elements
 from gpunoise.progress import Progress
 
 Window = tuple[Any, Any]
@@ -25,15 +25,13 @@ class KnownFaults:
     """Values that are replaced, not denoised. They are in the data's units and on its device."""
 
     stuck: Array | None = None
-    """(2, bands), or NaN."""
-    scattered: Array | None = None
-    """Those of `stuck` that strike lone pixels, and so are never a flat object."""
+    """(2, bands): values that recur in lone pixels all over a band, or NaN."""
     dead_lines: Sequence[Array | None] = (None, None)
     """(rows, bands) and (cols, bands), or NaN."""
 
     @property
     def any(self) -> bool:
-        return any(kind is not None for kind in (self.stuck, self.scattered, *self.dead_lines))
+        return any(kind is not None for kind in (self.stuck, *self.dead_lines))
 
 
 @dataclass
@@ -74,10 +72,8 @@ class StandardCube:
         """Standardise what `measured.read(window)` gave, and set faulty values to NaN."""
         xp, faults = self.xp, self.faults
         standard = self.convert.standardise(values)
-        if faults.stuck is not None:
-            xp.copyto(standard, np.nan, where=stuck_elements(values, faults.stuck))
         known = _per_line(faults.dead_lines, window)
-        for value in known + ([] if faults.scattered is None else list(faults.scattered)):
+        for value in known + ([] if faults.stuck is None else list(faults.stuck)):
             xp.copyto(standard, np.nan, where=values == value)
         return standard
 
@@ -111,6 +107,17 @@ class StandardCube:
             results = map_chunks(self.xp, function, windows[done : done + at_once])
             total = sum((result for result in results if result is not None), total)
         return total
+
+    def over_blocks(
+        self, stage: str, function: Callable[[Cut], None], halo: int, size: int = 1
+    ) -> None:
+        """Call `function` on blocks that start on even lines, and have `size` chunks of values each."""
+        shape = self.rows, self.cols
+        pixels = max(2 * size * chunk_elements(self.xp) // self.bands, (8 * halo) ** 2)
+        cuts = cut(whole(shape), shape, pixels, Overlap(halo, 2))
+        for done in range(0, len(cuts), at_once := 32 * thread_count()):
+            self.progress(stage, done, len(cuts))
+            map_chunks(self.xp, function, cuts[done : done + at_once])
 
     def read_spectra(self, window: Window) -> tuple[Array, Array | None]:
         """The values in `window`, and what stripes add to them, each as (pixels, bands)."""

@@ -4,6 +4,7 @@ Faint ones are found and sharpened by two things that noise lacks: their picture
 they stand out in 2×2 averages, and they are smooth themselves, where the scene shows that.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -137,7 +138,10 @@ def sum_moments(first: PixelModel, values: Array, used: HostArray, blurred: bool
 
 
 class Subspace:
-    """Found in the sums over a gaussianised scene, given the `first` model that gaussianised it."""
+    """Found in the sums over a gaussianised scene, given the `first` model that gaussianised it.
+
+    Only this `noise_share` of what that model leaves unexplained in each band is noise.
+    """
 
     def __init__(
         self,
@@ -145,17 +149,19 @@ class Subspace:
         lags: HostArray,
         pixel_correlation: HostArray,
         seen: SceneSums,
+        noise_share: HostArray,
     ) -> None:
         noise, blurred, levels = first.noise, seen.blurred, first.levels
         mean, covariance = Moments(first.cube, first.mean, noise.spread).finish(seen.sums)
         self._gain = np.prod((1 + pixel_correlation[:, 0]) / 2) if blurred else 1.0
         """The share of the noise's variance that is left in the averages."""
         pixels = seen.pixels / 2.25 if blurred else seen.pixels
-        limits = (
-            levels**2 / (4 + 12 * noise.depends_on_signal) * self._gain,
-            levels**2 * 2 * self._gain,
-        )
-        levels = levels * np.sqrt(self._gain)
+        # Where noisy pixels count less, the sums show less of signal and noise alike.
+        weighted = noise.weighted_share(mean, covariance)
+        levels = levels * np.sqrt(self._gain * weighted * noise_share)
+        limits = levels**2 / 4, levels**2 * np.where(noise_share < 1, 1, 2)
+        if noise.has_few_counts:
+            limits = levels**2, levels**2
         factors = settle_factors(
             covariance,
             pixels,
@@ -167,7 +173,8 @@ class Subspace:
         )
         self._smoother = SpectralSmoother(factors)
         loadings = self._loadings(factors, _LEAST_ENERGY if blurred else 1.0)
-        mean = first.mean if noise.depends_on_signal else mean
+        loadings = loadings / np.median(weighted) ** 0.5
+        noise = replace(noise, law=noise.law.scaled(noise_share))
         self.model = PixelModel(first.cube, mean, loadings, noise, first.root)
 
     def _loadings(self, factors: Factors, least_energy: float) -> HostArray:

@@ -1,39 +1,41 @@
-"""Turning denoised coefficients into the output."""
+"""Turning an estimate into a tile's result: the faults stay out, and all that is scene goes in."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray
-from gpunoise.backend.memory import chunk_elements
-from gpunoise.backend.threads import map_chunks
+from gpunoise.engine.inpainting import halved
+from gpunoise.engine.tiling import Cut
+from gpunoise.methods.auto import last_check
+from gpunoise.methods.auto.last_check import FAR_OUT, Cells, Chance
 from gpunoise.methods.auto.model import AutoModel
-from gpunoise.methods.auto.rare import AROUND, RareFinder
-from gpunoise.methods.auto.standard import StandardCube, Window
-from gpunoise.noise.bounds import INWARD
-from gpunoise.noise.elements import ElementNoise
+from gpunoise.methods.auto.standard import StandardCube
+from gpunoise.noise.bounds import INWARD, Bounds
+from gpunoise.noise.faults import saturation
+from gpunoise.noise.faults.lone_values import DENSE, Company, has_company
+from gpunoise.noise.variance import DeviceLaw, VarianceLaw
+from gpunoise.ops.inlier_weights import TAIL_STEP
 
-_BEYOND_RANGE = 0.1
+MISSING, AS_IT_WAS, IMPULSE, STUCK = 1, 2, 3, 4
+"""What became of a value, if it was not simply denoised."""
 _PULLS = np.array([(0.399, 2.45), (0.798, 3.45)])
 """The height and reach of clipping, then of truncation. A bound that is d deviations away moves the
 mean inward by about height · (1 − d / reach)³."""
-_MOST_PULL = 1.1
 
 
 class Estimate(NamedTuple):
-    """signal = mean + coefficients · basisᵀ, in standard units."""
+    """A tile's signal in standard units: mean + coefficients · basisᵀ, or without a basis as it is."""
 
     coefficients: Array
-    basis: HostArray
+    basis: HostArray | None
     mean: HostArray
-    noise: ElementNoise
     kept: HostArray
-    """The share of each band's residual that stays, because it may well be signal."""
-    pixel_correlation: HostArray
+    """The share of each band's residual that stays in any case."""
 
 
 class Writer:
-    """Writes every pixel, then again those whose residual turns out to hold something rare."""
+    """Writes each value as the values beside it call for, then what shows only over larger areas."""
 
     def __init__(
         self,
@@ -42,105 +44,186 @@ class Writer:
         estimate: Estimate,
         output: Array,
         fill: bool,
+        repair: bool,
     ) -> None:
-        self.cube, self.xp, self.estimate = cube, cube.xp, estimate
-        self.output, self.fill = output, fill
-        cube, noise, send = self.cube, estimate.noise, cube.send
-        self._basis, self._mean = send(estimate.basis.T), send(estimate.mean)
-        self._kept = send(estimate.kept) if estimate.kept.any() else None
-        self._rare = RareFinder(
-            cube, model.shares_spectra, noise, estimate.basis, estimate.pixel_correlation
+        self.cube, self.xp, self.estimate, self.output = cube, cube.xp, estimate, output
+        self.fill, self.repair = fill, repair
+        xp, send, noise = cube.xp, cube.send, model.element_noise(cube)
+        self._basis = None if estimate.basis is None else send(estimate.basis.T)
+        self._mean, self._kept = send(estimate.mean), send(estimate.kept)
+        law = model.law
+        self._law, self._is_skewed = law.on(self._mean), law.depends_on_signal
+        self._deviation = send(np.sqrt(law.terms[0]))
+
+        shares = model.noise.outlier_share[model.active]
+        checked = shares < DENSE
+        self._checked = None if checked.all() else xp.asarray(checked)
+        self._weights = xp.asarray((checked / max(checked.sum(), 1)).astype(np.float32))
+        self._chance = Chance.of(
+            model.band_tables, model.band_freedom * checked.mean() + 1e-9, self._mean
         )
-        self._deviation = send(np.sqrt(noise.variance))
-        self._pulls = self._pulls_of_bounds() if model.shares_spectra else []
-        truncated = noise.bounds.truncated_at * cube.units.scale + cube.units.offset
-        limits = np.where(np.isinf(truncated), model.bounds(cube.measured).clipped_at, truncated)
-        # No value, however little is known of it, strays far from the data's range.
-        reach = cube.widened_limits(_BEYOND_RANGE)
-        limits = np.where(np.isinf(limits), reach * cube.units.scale + cube.units.offset, limits)
-        stored = cube.convert.offset.dtype
-        self._limits = self.xp.asarray(
-            limits.clip(np.finfo(stored).min, np.finfo(stored).max).astype(stored)
+        self._company = Company.beyond_chance(shares, self._mean)
+        # Without other bands to vouch for it, a lone value is an impulse only where many are.
+        self._may_be_impulse = xp.asarray(model.shares_spectra | (shares > 0))
+
+        bounds = model.bounds(cube.measured)
+        self._clipped_at = None
+        if np.isfinite(bounds.clipped_at).any():
+            self._clipped_at = xp.asarray(bounds.clipped_at.astype(cube.measured.cube.dtype))
+        self._pulls = self._pulls_of_bounds(noise.bounds, law)
+        self._standard_limits = send(cube.limits)
+        self._limits = xp.asarray(cube.measured.limits.astype(output.dtype))
+
+        self.states = xp.zeros((cube.rows, cube.cols, cube.bands), np.uint8)
+        """What became of each value of the active bands."""
+        sums = xp.empty(
+            (2 + self._is_skewed, (cube.rows + 1) // 2, (cube.cols + 1) // 2, cube.bands),
+            np.float32,
         )
+        self._cells = Cells(sums[0], sums[1], sums[2] if self._is_skewed else None)
 
     def write(self) -> None:
-        cube = self.cube
+        self.cube.over_blocks("Writing", self._write_block, saturation.REACH)
+        self.cube.over_blocks("Checking", self._check_block, 2 * last_check.CELL_REACH, 4)
 
-        def write_strip(window: Window) -> None:
-            stored = cube.measured.read(window)
-            signal, residual = self._split(stored, window)
-            self._rare.record(window, self._surprise(signal, residual, self._deviation_at(signal)))
-            self._put(window, stored, signal, residual)
-
-        cube.over_strips("Writing", write_strip)
-        jobs, step = [], max(1, chunk_elements(self.xp) // (4 * cube.bands))
-        for places, compare in zip(self._rare.choose(), (False, True), strict=True):
-            jobs += [(places[at : at + step], compare) for at in range(0, len(places), step)]
-        map_chunks(self.xp, lambda job: self._rewrite(*job), jobs)
-
-    def _rewrite(self, at: HostArray, compare: bool) -> None:
-        cube, xp = self.cube, self.xp
-        window = xp.asarray(at[:, 0]), xp.asarray(at[:, 1])
-        stored = cube.measured.read(window)
-        signal, residual = self._split(stored, window)
-        deviation, others = self._deviation_at(signal), None
-        if compare:
-            around = at + AROUND[:, None]
-            inside = ((around >= 0) & (around < (cube.rows, cube.cols))).all(axis=2, keepdims=True)
-            rows, cols = xp.asarray(np.ascontiguousarray((around * inside).transpose(2, 0, 1)))
-            beside = self._split(cube.measured.read((rows, cols)), (rows, cols))
-            others = self._surprise(*beside, deviation) * cube.send(np.asarray(inside))
-        rare = self._rare.part_of(at, self._surprise(signal, residual, deviation), others)
-        rare *= deviation
-        self._put(window, stored, signal + rare, residual - rare)
-
-    def _split(self, stored: Array, window: Window) -> tuple[Array, Array]:
-        """The signal, and the residual, which is NaN where there is no measurement."""
-        cube, coefficients = self.cube, self.estimate.coefficients[window]
-        signal = (coefficients.reshape(-1, len(self._basis)) @ self._basis).reshape(stored.shape)
-        signal += self._mean
+    def _write_block(self, cut: Cut) -> None:
+        cube, xp, window, own = self.cube, self.xp, cut.outer, cut.within
+        stored, signal = cube.measured.read(window), self._signal(window)
         residual, shift = cube.screen(stored, window), cube.shift(window)
-        residual -= signal if shift is None else signal + shift
-        return signal, residual
+        if shift is not None and not self.repair:
+            signal += shift
+        elif shift is not None:
+            residual -= shift
+        residual -= signal
+        missing, unknown = xp.isnan(stored), xp.isnan(residual)
+        xp.copyto(residual, 0, where=unknown)
+        states = unknown.astype(np.uint8)
+        if cube.faults.any:
+            xp.copyto(states, STUCK, where=unknown & ~missing)
 
-    def _pulls_of_bounds(self) -> list[tuple[Array, Array, float]]:
+        deviation = xp.sqrt(self._law.at(signal)) if self._is_skewed else self._deviation
+        scores = self._scores(signal, residual, deviation)
+        self._judge_far_out(scores, signal, residual, states)
+        if self._clipped_at is not None:
+            xp.copyto(states, AS_IT_WAS, where=saturation.saturated(stored, self._clipped_at))
+
+        stored, signal, residual, scores, states = (
+            part[own] for part in (stored, signal, residual, scores, states)
+        )
+        skewness = None
+        if self._is_skewed:
+            skewness = self._law.skewness(signal, deviation[own]).astype(np.float32, copy=False)
+        # Long tails are scene only by `_judge_far_out`, so they are cut where they would sway a mean.
+        squares = xp.minimum(scores * scores, FAR_OUT**2)
+        gain = last_check.pixel_gain(squares, self._weights, self._chance, skewness)
+        if bool(gain.any()):
+            scores, squares = scores * (1 - gain), squares * (1 - gain) ** 2
+        cells = tuple(slice(part.start // 2, (part.stop + 1) // 2) for part in cut.core)
+        for sums, part in zip(self._cells, (scores, squares, skewness), strict=True):
+            if sums is not None:
+                sums[cells] = halved(part)
+
+        values = cube.convert.restore(signal + residual * xp.maximum(gain, self._kept))
+        xp.maximum(values, self._limits[0], out=values)
+        xp.minimum(values, self._limits[1], out=values)
+        self.states[cut.core] = states
+        untouched = states == AS_IT_WAS if self.repair else states >= AS_IT_WAS
+        cube.measured.write(
+            self.output, cut.core, values, untouched if self.fill else untouched | missing[own]
+        )
+
+    def _signal(self, window: tuple[slice, slice]) -> Array:
+        """A new array, within the data's range. A clipped band's own may lie beyond its bound."""
+        xp, coefficients = self.xp, self.estimate.coefficients[window]
+        if self._basis is None:
+            signal = coefficients + self._mean
+        else:
+            signal = (coefficients.reshape(-1, len(self._basis)) @ self._basis).reshape(
+                *coefficients.shape[:2], -1
+            )
+            signal += self._mean
+        if self._pulls:
+            xp.maximum(signal, self._standard_limits[0], out=signal)
+            xp.minimum(signal, self._standard_limits[1], out=signal)
+        return signal
+
+    def _scores(self, signal: Array, residual: Array, deviation: Array) -> Array:
+        """`residual` in deviations, without the inward lean that all values near a bound have."""
+        xp, scores = self.xp, residual / deviation
+        for end, rate, inward in self._pulls:
+            root = end - signal
+            root *= rate
+            xp.clip(root, *sorted((0, inward)), out=root)
+            scores -= root * root * root
+        return scores.astype(np.float32, copy=False)
+
+    def _judge_far_out(self, scores: Array, signal: Array, residual: Array, states: Array) -> None:
+        """Sort the values that noise cannot explain into impulses and scene, in place."""
+        xp, far_out = self.xp, self.xp.abs(scores) > FAR_OUT
+        if self._checked is not None:
+            # Among dense impulses, any value that is at all odd is more likely one than not.
+            impulses = (xp.abs(scores) > 3) & ~self._checked
+            xp.copyto(states, IMPULSE, where=impulses)
+            residual *= ~impulses
+            scores *= self._checked
+            far_out &= self._checked
+        at = xp.unravel_index(xp.flatnonzero(far_out), scores.shape)
+        if not len(at[0]):
+            return
+        if self._is_skewed:
+            law, away = DeviceLaw(*(part[at[2]] for part in self._law)), residual[at]
+            beyond = away * away > FAR_OUT**2 * law.at(signal[at] + TAIL_STEP * xp.maximum(away, 0))
+            far_out[at] = beyond
+            at = tuple(place[beyond] for place in at)
+        is_impulse = self._may_be_impulse[at[2]] & ~has_company(scores, far_out, at, self._company)
+        states[at] = xp.where(is_impulse, IMPULSE, AS_IT_WAS).astype(np.uint8)
+        scores[at] = xp.clip(scores[at], -FAR_OUT, FAR_OUT) * ~is_impulse
+        residual[at] = 0
+
+    def _check_block(self, cut: Cut) -> None:
+        cube, xp = self.cube, self.xp
+        outer, own = (
+            tuple(slice(part.start // 2, (part.stop + 1) // 2) for part in each)
+            for each in (cut.outer, cut.within)
+        )
+        cells = Cells(*(None if sums is None else sums[outer] for sums in self._cells))
+        found, gain = (
+            part[own] for part in last_check.scene_in(cells, self._weights, self._chance)
+        )
+        chosen = xp.flatnonzero((found != 0) | (gain > 0))
+        if not len(chosen):
+            return
+        down, across, band = xp.unravel_index(chosen, found.shape)
+        steps = xp.asarray(np.indices((2, 2)).reshape(2, 4, 1))
+        rows = xp.minimum(cut.core[0].start + 2 * down + steps[0], cube.rows - 1)
+        cols = xp.minimum(cut.core[1].start + 2 * across + steps[1], cube.cols - 1)
+        at = rows, cols, xp.asarray(cube.measured.active)[band]
+        before, offset, scale = self.output[at], cube.convert.offset[band], cube.convert.scale[band]
+        left = cube.measured.cube.values[at] - before
+        if self.repair:
+            for table, lines in zip(cube.offsets, at, strict=False):
+                left -= 0 if table is None else table[lines, band] * scale
+        deviation = (
+            xp.sqrt(DeviceLaw(*(part[band] for part in self._law)).at((before - offset) / scale))
+            * scale
+        )
+        found, gain = found[down, across, band], gain[down, across, band]
+        plain = self.states[rows, cols, band] == 0
+        after = before + gain * xp.where(plain, left, 0) + (1 - gain) * found * deviation
+        after = xp.minimum(xp.maximum(after, self._limits[0][band]), self._limits[1][band])
+        self.output[at] = xp.where(plain, after, before)
+
+    def _pulls_of_bounds(
+        self, bounds: Bounds, law: VarianceLaw
+    ) -> list[tuple[Array, Array, float]]:
         """For each side with a bound: where its pull ends, its rate, and its sign."""
-        noise, pulls = self.estimate.noise, []
-        bounds = noise.bounds
+        pulls = []
         for inward, limit, clipped in zip(INWARD, bounds.limits, bounds.clipped_at, strict=True):
             if (bounded := np.isfinite(limit)).any():
                 limit = np.where(bounded, limit, 0)
-                deviation = np.sqrt(
-                    np.maximum(noise.variance_at(limit) - noise.margin, 1e-6 * noise.variance)
-                )
+                deviation = np.sqrt(law.at(limit))
                 height, reach = np.where(np.isfinite(clipped), *_PULLS[:, :, None])
                 end = limit + inward * reach * deviation
                 rate = bounded * np.cbrt(height) / (reach * deviation)
                 pulls.append((self.cube.send(end), self.cube.send(rate), float(inward[0])))
         return pulls
-
-    def _surprise(self, signal: Array, residual: Array, deviation: Array) -> Array:
-        """`residual` in deviations, without the lean that would make all near a bound seem rare."""
-        xp, surprise = self.xp, residual / deviation
-        for end, rate, inward in self._pulls:
-            root = end - signal
-            root *= rate
-            xp.clip(root, *sorted((0, _MOST_PULL * inward)), out=root)
-            surprise -= root * root * root
-        return surprise
-
-    def _deviation_at(self, signal: Array) -> Array:
-        noise = self.estimate.noise
-        return (
-            self.xp.sqrt(noise.variance_at(signal)) if noise.depends_on_signal else self._deviation
-        )
-
-    def _put(self, window: Window, stored: Array, signal: Array, residual: Array) -> None:
-        xp = self.xp
-        if self._kept is not None:
-            signal += xp.where(xp.isnan(residual), 0, self._kept * residual)
-        values = self.cube.convert.restore(signal)
-        xp.maximum(values, self._limits[0], out=values)
-        xp.minimum(values, self._limits[1], out=values)
-        absent = xp.zeros(stored.shape, np.bool_) if self.fill else xp.isnan(stored)
-        self.cube.measured.write(self.output, window, values, absent)

@@ -8,13 +8,12 @@ import pywt
 
 from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.methods.bandwise.stack import LEAST_RUN, Report, Stack, in_shares
+from gpunoise.noise.grain import OPPONENT
 from gpunoise.ops.aggregation import Sums, aggregate
 from gpunoise.ops.block_energies import SIDE, dct_matrix
 from gpunoise.ops.block_matching import make_guide, match_blocks, picture_to_match
 from gpunoise.ops.collaborative_filter import MEMBERS, CollaborativeFilter
 
-OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
-"""Luminance and two chrominances. It is orthonormal, so the noise stays white."""
 _TAPER = np.kaiser(SIDE, 2)
 _HANDICAP = 3
 """What an interpolated pixel adds to a distance. It lacks noise, and would match all too well."""

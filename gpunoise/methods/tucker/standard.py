@@ -11,7 +11,7 @@ from gpunoise.methods.tucker.block import Block
 from gpunoise.methods.tucker.factors import Basis
 from gpunoise.methods.tucker.spectral import Start
 from gpunoise.methods.tucker.tiles import Batch
-from gpunoise.noise.stuck import drop_stuck
+from gpunoise.noise.faults.stuck import drop_stuck
 
 _LEAST_START_ENERGY = 0.5
 

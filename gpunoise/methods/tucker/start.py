@@ -10,8 +10,8 @@ from gpunoise.methods.tucker.search import MAX_ROUNDS, SETTLED, Search, Trial
 from gpunoise.methods.tucker.settings import Settings
 from gpunoise.methods.tucker.spectral import Start, fit_pixels
 from gpunoise.noise.bounds import find_clipping, find_truncation, given_bounds
+from gpunoise.noise.faults.stuck import drop_stuck, find_stuck_values
 from gpunoise.noise.mixture import MixturePosterior
-from gpunoise.noise.stuck import drop_stuck, find_stuck_values
 from gpunoise.ops.responsibilities import responsibilities
 
 COMPONENTS = 4

@@ -56,13 +56,16 @@ def drop_stuck(values: Array, stuck: Array) -> None:
     namespace(values).copyto(values, np.nan, where=stuck_elements(values, stuck))
 
 
-def are_scattered(stuck: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
-    """Which of `stuck` are hardly more common beside themselves than anywhere else."""
+def are_scattered(stuck: HostArray, sample: Array, neighbours: list[Array], or_in_lines: bool = False) -> HostArray:
+    """Which of `stuck` are hardly more common beside themselves than anywhere else.
+
+    With `or_in_lines`, that need hold along only one axis, as it does among dead lines.
+    """
     xp, scattered = namespace(sample), []
     for value in xp.asarray(stuck.astype(sample.dtype)):
         hit = sample == value
         pairs = [(hit & (other == value)).sum(axis=0) for other in neighbours]
         count, *pairs = to_host(xp.stack([hit.sum(axis=0), *pairs]))
         usual = count * (1.5 * count / len(sample) + 0.05)
-        scattered.append(np.max(pairs, axis=0) < usual + 2 * np.sqrt(usual))
+        scattered.append((np.min if or_in_lines else np.max)(pairs, axis=0) < usual + 2 * np.sqrt(usual))
     return np.stack(scattered) & np.isfinite(stuck)

@@ -10,7 +10,7 @@ from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.engine.line_table import LineTable
 from gpunoise.engine.tile import Tile
 from gpunoise.engine.tiling import Window, sections
-from gpunoise.noise.stripes import PARTS, LineMeans, line_means, parts_of
+from gpunoise.noise.faults.stripes import PARTS, LineMeans, line_means, parts_of
 
 
 class LineSums(NamedTuple):

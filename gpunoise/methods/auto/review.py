@@ -1,0 +1,184 @@
+"""Checking a spectral model of the noise against the pictures that its residuals make.
+
+Other bands cannot tell noise from a part of the scene that they do not share. Neighbouring pixels
+can: noise and impulses are much the same everywhere, and the scene is not.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.engine.inpainting import neighbour_sums
+from gpunoise.methods.auto.learning import GridFit
+from gpunoise.methods.auto.pixels import PixelModel
+from gpunoise.methods.auto.standard import StandardCube
+from gpunoise.noise import grain
+from gpunoise.noise.factors import colouring
+from gpunoise.noise.faults.lone_values import DENSE
+from gpunoise.noise.gated_dct import gated_dct_levels
+from gpunoise.noise.planes import MIN_SIDE
+from gpunoise.ops.block_energies import SIDE
+
+_REVIEWED_ELEMENTS = 1 << 20
+_FAR_OUT = 4.5
+_LEAST_PIXEL_CORRELATION = 0.04
+_SCENE_LIKE = 0.1
+"""No resampling leaves this much correlation between pixels that are two apart."""
+_LEAST_FREEDOM = 12
+_CLEARLY_LESS = 0.8
+"""A floor this far below a band's level shows that the rest is scene."""
+
+
+class Review(NamedTuple):
+    pixel_correlation: HostArray
+    noise_share: HostArray
+    """How much of what the model leaves unexplained in each band is noise."""
+    fault_share: HostArray
+    """The share of each band's values that have been shown to be impulses."""
+    pixel_freedom: float
+    """How many independent values the energy of a pixel's residuals varies like."""
+    holds_scene: bool
+    """Whether the residuals of many bands do, so that a few spectra cannot describe the cube."""
+
+
+def review(blocks: StandardCube, fit: GridFit) -> Review:
+    """Judge `fit` on an excerpt whose pixels have their true neighbours."""
+    xp, noise, bands = blocks.xp, fit.noise, blocks.bands
+    claimed, ones = noise.share + noise.share_at_clip, np.ones(bands)
+    window = _busiest_window(blocks)
+    if noise.has_few_counts:
+        return Review(np.zeros((2, 2)), ones, 0 * ones, bands, False)
+    model = PixelModel(
+        blocks, fit.mean, fit.loadings, noise, colouring(fit.lags) if fit.lags.any() else None
+    )
+    data = blocks.read(window)
+    rows, cols, _ = data.shape
+    signal = model.linear_fit(model.gaussianise(data.reshape(-1, bands), None, 2)).signal.reshape(
+        data.shape
+    )
+    left = blocks.send(np.maximum(1 - model.leverage, 0.05) * model.exposure)
+    scores = (data - signal) / xp.sqrt(noise.law.at(signal) * left)
+    faults = _fault_share(scores, claimed)
+    # Near a bound the noise is cut short, and in the dark the law is least sure.
+    deviation = xp.sqrt(noise.law.at(signal))
+    if noise.bounds.any:
+        low, high = blocks.send(noise.bounds.limits)
+        xp.copyto(scores, np.nan, where=xp.minimum(signal - low, high - signal) < 2 * deviation)
+    freedom = _freedom_of_pixels(scores, faults < DENSE)
+    if noise.depends_on_signal:
+        dark = blocks.send(np.sqrt(noise.variance / 2) * noise.law.terms[1:].any(axis=0))
+        xp.copyto(scores, np.nan, where=deviation < dark)
+    adjacent = [
+        np.diff(lines[at]) == 1
+        for lines, at in zip(blocks.measured.tile.lines, window, strict=True)
+    ]
+    correlation = _pixel_correlation(scores, adjacent, bands - model.rank)
+    if min(rows, cols) < MIN_SIDE:
+        return Review(correlation, ones, faults, freedom, False)
+
+    smooth = correlation[:, 1].min() > _SCENE_LIKE
+    correlation = correlation * (not smooth)
+    # Where the law is a little off, the floor is low too, but only scene makes neighbours agree.
+    agreement = _agreement_of_neighbours(scores) - correlation[:, 0].max()
+    suspects = np.flatnonzero((agreement > _SCENE_LIKE) & (faults < DENSE))
+    share, floors = ones.copy(), ones
+    if len(suspects):
+        planes = xp.ascontiguousarray(scores.take(xp.asarray(suspects), axis=2).transpose(2, 0, 1), np.float32)
+        finest = grain.frequency_variances(grain.separable_table(correlation), SIDE)[0, -2:, -2:].mean()
+        floors = gated_dct_levels(planes, stride=SIDE // 4) / np.sqrt(max(finest, 0.05))
+        share[suspects] = np.where(floors < _CLEARLY_LESS, np.maximum(floors, 1e-3) ** 2, 1)
+    holds_scene = smooth or np.mean(share < 1) > 0.25
+    import os
+
+    if os.environ.get("DBG"):
+        print(
+            "review",
+            correlation.round(2).ravel(),
+            smooth,
+            "rank",
+            model.rank,
+            "floors",
+            np.nanquantile(floors, [0, 0.1, 0.25, 0.5, 1]).round(2),
+            len(suspects),
+            "faults",
+            faults.max().round(4),
+            claimed.max().round(4),
+            (share < 1).sum(),freedom,
+        )
+    return Review(correlation, share, faults, freedom, bool(holds_scene))
+
+
+def _busiest_window(blocks: StandardCube) -> tuple[slice, slice]:
+    """A part of the excerpt that is quick to review, around the middle of its data."""
+    occupied, pixels = blocks.measured.occupied, _REVIEWED_ELEMENTS // blocks.bands
+    height = min(blocks.rows, max(int(pixels**0.5), pixels // blocks.cols, 2 * MIN_SIDE))
+    sides, window = (height, min(blocks.cols, max(pixels // height, 2 * MIN_SIDE))), []
+    for axis, side in enumerate(sides):
+        counts = occupied.sum(axis=1 - axis)
+        middle = int(np.searchsorted(counts.cumsum(), counts.sum() / 2))
+        start = int(np.clip(middle - side // 2, 0, len(counts) - side))
+        window.append(slice(start, start + side))
+    return window[0], window[1]
+
+
+def _pixel_correlation(scores: Array, adjacent: list[HostArray], freedom: int) -> HostArray:
+    """(2, 2): from the signs of the residuals, which neither outliers nor uneven noise can sway."""
+    xp, found = namespace(scores), np.zeros((2, 2))
+    signs = xp.sign(xp.where(xp.isnan(scores), 0, scores))
+    for axis, lines in enumerate(adjacent):
+        along = signs if axis == 0 else signs.swapaxes(0, 1)
+        starts = np.flatnonzero(lines[1:] & lines[:-1])
+        starts = starts[:: max(1, len(starts) * along[0].size >> 17)]
+        if len(starts) * along.shape[1] * freedom < 2000:
+            continue
+        first, *later = (
+            along[xp.asarray(starts + step)].reshape(-1, along.shape[2]) for step in range(3)
+        )
+        products = xp.stack([first * other for other in later])
+        agree, count = to_host(xp.stack([products.sum(axis=1), xp.abs(products).sum(axis=1)]))
+        # The median over bands passes over those with stripes, or with pictures of their own.
+        found[axis] = np.sin(np.pi / 2 * np.median(agree / np.maximum(count, 1), axis=1))
+    return found * (found > _LEAST_PIXEL_CORRELATION)
+
+
+def _agreement_of_neighbours(scores: Array) -> HostArray:
+    """Each band's correlation between neighbouring pixels, along the axis where it is greater."""
+    xp, bands = namespace(scores), scores.shape[2]
+    tame = xp.where(xp.isnan(scores), 0, xp.clip(scores, -_FAR_OUT, _FAR_OUT))
+    products = tame * tame, tame[1:] * tame[:-1], tame[:, 1:] * tame[:, :-1]
+    own, *shared = to_host(xp.stack([part.reshape(-1, bands).sum(axis=0) for part in products]))
+    return np.max(shared, axis=0) / np.maximum(own, 1e-30)
+
+
+def _freedom_of_pixels(scores: Array, sparse: HostArray) -> float:
+    """Resampling, and light that the law does not follow, make some pixels noisier than others."""
+    xp, spectra = namespace(scores), scores.reshape(-1, scores.shape[2])
+    spectra, counted = spectra[:: max(1, len(spectra) >> 11) | 1], xp.asarray(sparse.astype(scores.dtype))
+    absent = xp.isnan(spectra)
+    squares = xp.where(absent, 0, xp.minimum(spectra * spectra, _FAR_OUT**2))
+    sums, counts = to_host(xp.stack([squares @ counted, (~absent).astype(scores.dtype) @ counted]))
+    roots = np.cbrt(sums / np.maximum(counts, 1))[counts > max(sparse.sum() / 2, 1)]
+    if len(roots) < 100 or (middle := np.median(roots)) == 0:
+        return float(len(sparse))
+    spread = (np.quantile(roots, 0.84) - middle) / middle
+    return float(np.clip(2 / 9 / max(spread**2, 1e-9), min(_LEAST_FREEDOM, len(sparse)), len(sparse)))
+
+
+def _fault_share(scores: Array, claimed: HostArray) -> HostArray:
+    """The `claimed` share of outliers where they fall independently, and else that of lone ones."""
+    xp, bands = namespace(scores), scores.shape[2]
+    limit = xp.asarray(np.where(claimed < DENSE, _FAR_OUT, 3).astype(scores.dtype))
+    odd = (xp.abs(scores) > limit).astype(np.float32)
+    if min(odd.shape[:2]) < 2:
+        return claimed
+    diagonal, in_next_band = odd[1:, 1:] * odd[:-1, :-1], odd * xp.roll(odd, 1, axis=2)
+    lone = odd * (neighbour_sums(odd) == 0) * (in_next_band == 0)
+    rate, touching, shared, lonely = to_host(
+        xp.stack(
+            [part.reshape(-1, bands).mean(axis=0) for part in (odd, diagonal, in_next_band, lone)]
+        )
+    )
+    independent = touching <= rate * (1.6 * rate + 0.03)
+    independent &= shared <= rate * (1.6 * np.roll(rate, 1) + 0.05)
+    return np.where(independent, claimed, np.minimum(lonely, claimed))

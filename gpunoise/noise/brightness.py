@@ -1,0 +1,117 @@
+"""How the variance of white noise grows with a picture's brightness, from its 8×8 blocks.
+
+A block counts if it looks white: its middle frequencies hold no more than its high ones. That
+says nothing of its level, so noise with long tails is measured without bias.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from gpunoise.backend.arrays import Array, HostArray, Namespace, device_key, namespace, to_host
+from gpunoise.noise.variance import VarianceLaw, fit_terms
+from gpunoise.ops.block_energies import SIDE, block_energies, energy_table
+
+_U, _V = np.indices((SIDE, SIDE))
+_HIGH = _U + _V >= 6
+_SETS = np.stack([(_U + _V >= 2) & ~_HIGH, _HIGH & (_U % 2 == 0), _HIGH & (_U % 2 == 1)])
+"""The middle frequencies, the high ones that they are compared with, and those that are measured."""
+_WHITE = 1.4
+"""Three quarters of the blocks of pure noise have a lower ratio than this."""
+_LEAST_WHITE = 0.12
+"""The share of the brightest blocks that must look white for their noise to be known."""
+_LEAST_BLOCKS = 24
+_LEAST_RISE = 1.5
+"""Of the variance from dark to bright. Texture alone gives less."""
+_MOST_RELATIVE = 1.5
+"""No sensor's variance is much above the square of its light, as that of one-look speckle is."""
+_TRIMMED = 5.0
+_BLOCKS = 4096
+
+
+@functools.cache
+def _table(xp: Namespace, device: int | None) -> Array:
+    return xp.asarray(energy_table(_SETS / _SETS.sum(axis=(1, 2), keepdims=True)))
+
+
+@dataclass(frozen=True)
+class BlockTable:
+    """(blocks, bands) arrays on the host."""
+
+    means: HostArray
+    """NaN for a block with a gap."""
+    variances: HostArray
+    white: HostArray
+    overlap: float
+    """How many blocks each pixel is in."""
+
+    @classmethod
+    def of(cls, picture: Array) -> Self:
+        """Of a (rows, cols, bands) `picture` with NaN where it cannot be used."""
+        xp, (rows, cols, bands) = namespace(picture), picture.shape
+        stride, half = SIDE // (1 + (rows * cols < _BLOCKS * SIDE**2 / 2)), SIDE // 2
+        planes = xp.ascontiguousarray(picture.transpose(2, 0, 1))
+        unit = (
+            np.abs(np.nan_to_num(to_host(planes[:, ::SIDE, ::SIDE]))).max(axis=(1, 2)).astype(float)
+        )
+        unit = np.where(unit > 0, unit, 1)
+        planes = (planes / xp.asarray(unit.astype(planes.dtype))[:, None, None]).astype(np.float32)
+        middle, high, measured = to_host(
+            block_energies(planes, _table(xp, device_key(planes)), stride)
+        ).mT
+        cells = planes[:, : rows // half * half, : cols // half * half]
+        cells = sum(cells[:, at::half] for at in range(half))
+        cells = to_host(sum(cells[:, :, at::half] for at in range(half))) / SIDE**2
+        means = cells[:, 1:] + cells[:, :-1]
+        means = (means[:, :, 1:] + means[:, :, :-1])[:, :: stride // half, :: stride // half]
+        white = middle <= _WHITE * high
+        return cls(
+            means.reshape(bands, -1).T * unit, measured * unit**2, white, (SIDE / stride) ** 2
+        )
+
+    def pooled(self) -> tuple[HostArray, HostArray]:
+        """Each band's mean signal and mean variance, over its blocks that look white."""
+        counts = np.maximum(self.white.sum(axis=0), 1)
+        return self.means.sum(axis=0, where=self.white) / counts, self.variances.sum(
+            axis=0, where=self.white
+        ) / counts
+
+    def mean_of(self, law: VarianceLaw) -> HostArray:
+        """The mean of `law` over each band."""
+        known = np.isfinite(self.means)
+        return law.at(self.means).sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+
+    def rising_law(self) -> VarianceLaw | None:
+        """The variance against brightness, if it clearly rises in most bands."""
+        known, white = np.isfinite(self.means), self.white & (self.variances > 0)
+        if not (judged := white.sum(axis=0) >= _LEAST_BLOCKS * self.overlap**0.5).any():
+            return None
+        ranked, last = np.sort(self.means, axis=0), np.maximum(known.sum(axis=0) - 1, 0)
+        dark, dim, bright, top = np.nan_to_num(
+            np.take_along_axis(ranked, (np.c_[[0.002, 0.1, 0.8, 0.99]] * last).astype(int), 0)
+        )
+        unit = np.where(top > dark, top - dark, 1)
+        light = np.where(white, np.maximum(self.means - dark, 0) / unit, 0)
+        variances = np.where(white, self.variances, 0)
+        # Weights start in relative error, which holds however many decades the light spans.
+        expected = np.where(white, variances + 1e-3 * variances.mean(axis=0), 1)
+        for _ in range(5):
+            weights = white * (variances <= _TRIMMED * expected) / (expected * expected + 1e-300)
+            sums = [weights * light**power for power in range(5)]
+            terms, gain = fit_terms(np.sum(sums, axis=1), np.sum(sums[:3] * variances, axis=1))
+            expected = terms[0] + light * (terms[1] + light * terms[2])
+            expected = np.where(white, np.maximum(expected, 1e-9 * terms.sum(axis=0)), 1)
+        law = VarianceLaw(dark, terms / unit ** np.c_[0:3]).floored(1e-9 * terms.sum(axis=0))
+        brightest = known & (self.means >= bright)
+        seen = (brightest & white).sum(axis=0) / np.maximum(brightest.sum(axis=0), 1)
+        rises = judged & (law.at(top) > _LEAST_RISE * law.at(dim)) & (seen > _LEAST_WHITE)
+        rises &= gain * _SETS[2].sum() / 2 / self.overlap > 25
+        # Points of light look white too, and make a block the rougher the brighter it is.
+        rises &= law.at(top) < _MOST_RELATIVE * (unit + 3 * np.sqrt(law.terms[0])) ** 2
+        return (
+            law.where(rises, VarianceLaw.constant(np.full(len(dark), np.nan)))
+            if rises.mean() >= 0.5
+            else None
+        )

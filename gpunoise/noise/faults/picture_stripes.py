@@ -1,0 +1,39 @@
+"""Stripes in bands that only their own neighbouring lines can judge."""
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.noise.faults import stripes
+
+_LEAST_STRIPES = 5
+
+
+def find_stripes(picture: Array, levels: HostArray, axis: int) -> HostArray | None:
+    """(lines, bands): the offsets of rows (`axis` 0) or columns (1), if there are any."""
+    if not can_have_stripes(picture.shape):
+        return None
+    everywhere = np.ones(picture.shape[:2], bool)
+    nothing = namespace(picture).zeros(len(levels), picture.dtype)
+    return stripes_in(stripes.line_means(picture, everywhere, nothing, axis), levels)
+
+
+def can_have_stripes(shape: tuple[int, ...]) -> bool:
+    return min(shape[:2]) >= 2 * stripes.LEAST_LINES
+
+
+def stripes_in(seen: stripes.LineMeans, levels: HostArray) -> HostArray | None:
+    """(lines, bands): the offsets that line means show, if any.
+
+    One straight line may be a road, and many of one sign a fence. Only many of both signs count.
+    """
+    counts, lines = seen.counts, seen.counts.shape[1]
+    profiles = to_host(seen.means) / levels
+    profiles -= median_filter(profiles, (1, 9, 1), mode="mirror")
+    evidence = stripes.weigh_lines(stripes.LineMeans(profiles, counts))
+    scores = evidence.offsets / np.sqrt(evidence.errors)
+    runs = [((side[1:] > 6) & (side[:-1] <= 6)).sum(axis=0) for side in (scores, -scores)]
+    striped = (np.sum(runs, axis=0) >= max(_LEAST_STRIPES, 0.02 * lines)) & (
+        np.min(runs, axis=0) >= np.maximum(np.max(runs, axis=0) / 4, 2)
+    )
+    return stripes.shrink_offsets(evidence) * striped * levels if striped.any() else None
