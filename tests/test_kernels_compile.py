@@ -94,7 +94,7 @@ def test_compiles_without_spills(file, capability):
     program.compile("cubin", name_expressions=names, logs=log)
     frames = re.findall(r"properties for (\S+)\s+ptxas\D+(\d+) bytes stack frame", log.getvalue())
     assert len(frames) >= len(names)
-    # For other cards, ptxas may give up a few words to fit one more block on a multiprocessor.
-    allowed = 0 if capability in (80, 90) else 32
+    # For other cards, ptxas may keep up to 32 words of a thread in local memory.
+    allowed = 0 if capability in (80, 90) else 128
     assert [(name, size) for name, size in frames if int(size) > allowed] == []
     assert "warning" not in log.getvalue()

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from gpunoise import wavelets
 from gpunoise.backend.arrays import namespace, to_host
+from gpunoise.wavelets import single_level
 from tests.emulator.arrays import traffic
 
 MODES = pywt.Modes.modes
@@ -19,6 +20,12 @@ INVERSES = {
     "wavedecn": "waverecn",
 }
 pytestmark = pytest.mark.filterwarnings("ignore:Level value")
+
+
+@pytest.fixture(autouse=True)
+def _own_kernels(monkeypatch):
+    """Tiny arrays would be handed to PyWavelets, and compared with themselves."""
+    monkeypatch.setattr(single_level, "_TINY", 0)
 
 
 def each(function, tree):
@@ -67,7 +74,7 @@ def test_every_length_in_every_mode(xp, rng, mode, wavelet, dtype):
     # Extrapolating modes multiply the data, and its rounding, by the filter's length.
     scale = pywt.Wavelet(wavelet).dec_len ** 2 if mode in ("smooth", "antireflect") else 1
     for length in range(2 if "reflect" in mode else 1, 40):
-        check(xp, "dwt", rng.normal(size=(1, length)).astype(dtype), wavelet, mode, scale)
+        check(xp, "dwt", rng.normal(size=length).astype(dtype), wavelet, mode, scale)
         shape = length, 41 - length if "reflect" in mode else 40 - length
         check(xp, "dwt2", rng.normal(size=shape).astype(dtype), wavelet, mode, scale)
 
@@ -221,9 +228,12 @@ def test_what_is_no_array_is_a_type_error():
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.int16, np.complex64, np.float64])
-def test_a_short_signal_has_pywavelets_very_bits(rng, dtype):
+def test_a_tiny_array_has_pywavelets_very_bits(monkeypatch, rng, dtype):
     """Details that cancel at a symmetric border are rounding alone, so their order matters."""
-    signal = (9 * rng.normal(size=16)).astype(dtype)
+    monkeypatch.undo()
+    with pytest.raises(ValueError, match="greater than 1"):
+        wavelets.dwt(np.ones((3, 1), dtype), "db2", "reflect")
+    signal = (9 * rng.normal(size=(2, 16))).astype(dtype)
     found, expected = (module.wavedec(signal, "rbio3.1") for module in (wavelets, pywt))
     for pair in zip(found, expected, strict=True):
         np.testing.assert_array_equal(*pair, strict=True)

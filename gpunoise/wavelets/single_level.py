@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from pywt import dwt as dwt_on_host
+from pywt import dwtn as dwtn_on_host
 
 from gpunoise.backend.arrays import (
     Array,
@@ -20,8 +20,9 @@ from gpunoise.backend.arrays import (
 from gpunoise.ops.wavelet_level import analyse, synthesise
 from gpunoise.wavelets.plan import Transform, extrapolates_far, levels, transform, wavelet_of
 
-_SHORT_SIGNAL = 64
-"""A lone signal of up to this length fills few vectors, and PyWavelets' plain loop is faster."""
+_TINY = 64
+"""A host array of up to so many values fills no vectors. PyWavelets' own loop transforms it, so
+that small examples agree to the last bit, even in details that cancel."""
 
 
 @functools.cache
@@ -56,9 +57,10 @@ def forward(data: Array, steps: Transform) -> list[Array]:
         with device_of(data):
             precise = forward(data.astype(np.promote_types(dtype, np.float64)), steps)
             return [subband.astype(dtype) for subband in precise]
-    lone = data.ndim == len(steps.axes) == 1 and not on_gpu(data)
-    if lone and 1 < data.size <= _SHORT_SIGNAL:
-        return list(dwt_on_host(data.astype(dtype), wavelet_of(steps.banks[0]), steps.modes[0]))
+    # PyWavelets never returns from reflecting a single sample.
+    if data.size <= _TINY and min(data.shape) > 1 and steps.axes and not on_gpu(data):
+        wavelets = [wavelet_of(bank) for bank in steps.banks]
+        return list(dwtn_on_host(data.astype(dtype), wavelets, steps.modes, steps.axes).values())
     with device_of(data):
         real = _as_real(data, dtype)
         subbands = [real]
