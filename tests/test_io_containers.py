@@ -19,7 +19,7 @@ from scipy.io import loadmat, savemat
 from gpunoise import io
 from gpunoise.io import unpacking
 from gpunoise.io.containers import mat
-from gpunoise.io.containers.container import ContainerArray
+from gpunoise.io.containers.reader import ContainerArray
 from tests.files import UTM, by_gdal, names, ramp, rich_fields, save_envi
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -49,6 +49,7 @@ def scene(scene: Scene, values: bool = True) -> dict[str, str]:
         layout = metadata.interleave if origin.format in ("ENVI", "TIFF") else None
         details = (
             origin.format,
+            origin.product,
             layout and layout.upper(),
             origin.variable and f"variable {origin.variable}",
         )

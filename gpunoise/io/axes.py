@@ -1,5 +1,7 @@
 """Which axes of a stored array are the rows, the columns and the bands."""
 
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,6 +14,84 @@ Item = TypeVar("Item")
 
 INTERLEAVES = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}
 
+_WAVELENGTH = r"(\w+_)?wave_?lengths?(_?[nu]m|_3d)?|wls?|wvls?|wave|lambda|band_?cent(er|re)s?"
+WAVELENGTHS = re.compile(rf"(?!(good|bad|valid|n|num|number)_)(?:{_WAVELENGTH})", re.IGNORECASE)
+"""The names of a list of wavelengths, as opposed to flags on them or their number."""
+_DIMENSION_NAMES = (
+    r"y(dim)?|lat|latitude|rows?|(\w+_)?(lines?|scans)|northing|down_?track|along_?track",
+    r"x(dim)?|lon|long|longitude|col(umn)?s?|samples?|(\w+_)?pixels|easting|a?cross_?track",
+    rf"(\w+_)?(bands?|channels?)(_\d+)?|c|spectral|spectrum|energy|wave_?numbers?|{_WAVELENGTH}",
+)
+"""Of rows, of columns and of bands."""
+
+
+def role_of(dim: object) -> int | None:
+    """0, 1 or 2 for a dimension that is named for rows, columns or bands, and else None."""
+    # In pixels_per_line, the first word is what is counted.
+    name = str(dim or "").lower().partition("_per_")[0]
+    return next(
+        (at for at, names in enumerate(_DIMENSION_NAMES) if re.fullmatch(names, name)), None
+    )
+
+
+def find_band_axis(
+    shape: Sequence[int], dims: Sequence[object] = (), wavelength_counts: Collection[int] = ()
+) -> int | None:
+    """The band axis of a cube with three axes, or None if nothing says that it is not the last.
+
+    It is the one dimension that is named for bands, else the one that is not named for a place,
+    else the one that is as long as a list of wavelengths. If these or the shape suggest an axis
+    other than the last without settling it, the error asks for `channel_axis`.
+    """
+    if len(shape) != 3:
+        return None
+    roles = [role_of(dim) for dim in dims] or [None] * 3
+    free = [axis for axis in range(3) if roles[axis] not in (0, 1)]
+    listed = [axis for axis in free if shape[axis] in wavelength_counts]
+    for clue in ([axis for axis in free if roles[axis] == 2], free, listed):
+        if len(clue) == 1:
+            return clue[0]
+    first, second, third = shape
+    if 2 in listed:
+        return 2
+    if listed or (free and 2 not in free):
+        raise ValueError(
+            f"The bands of the shape {tuple(shape)} may lie along axis 0 or 1. Pass "
+            "channel_axis=0 or channel_axis=1."
+        )
+    if first == 1 and second == third > 1:
+        return 0
+    # Sensors with more than 640 bands are rare, and scenes with more columns are not.
+    if 1 in free and min(first, third) >= max(4 * second, 128) and (first == third or third > 640):
+        raise ValueError(
+            f"The shape {tuple(shape)} looks like (rows, bands, cols). Pass channel_axis=1 if it "
+            "is, or channel_axis=-1 if the bands come last."
+        )
+    return None
+
+
+def _needed_axes(
+    shape: Sequence[int], dims: Sequence[object], band_axis: int | None, counts: Collection[int]
+) -> list[int]:
+    """Of more than three axes, those that make the scene. The others have length 1."""
+    axes, roles = range(len(shape)), [role_of(dim) for dim in dims]
+    needed = [
+        axis for axis in axes if shape[axis] > 1 or axis == band_axis or roles[axis] in (0, 1)
+    ]
+    if len(needed) > 3:
+        named = f" ({', '.join(map(str, dims))})" if all(dims) else ""
+        raise ValueError(
+            f"The shape {tuple(shape)}{named} has more dimensions than rows, columns and bands. "
+            "Save one cube at a time."
+        )
+    spectral = any(
+        axis == band_axis or roles[axis] == 2 or (roles[axis] is None and shape[axis] in counts)
+        for axis in needed
+    )
+    spare = sorted(set(axes) - set(needed), key=lambda axis: (roles[axis] == 2, axis))
+    wanted = 3 if spectral or roles[spare[-1]] == 2 else 2
+    return sorted(needed + spare[::-1][: max(wanted - len(needed), 0)])
+
 
 @dataclass(frozen=True)
 class Axes:
@@ -20,19 +100,40 @@ class Axes:
     length 1. A picture has no bands."""
 
     @classmethod
-    def of_shape(cls, shape: tuple[int, ...], channel_axis: int | None) -> "Axes":
-        """By the rules for arrays, once axes of length 1 beyond the third are set aside."""
-        spare = [axis for axis, size in enumerate(shape) if size == 1][: max(len(shape) - 3, 0)]
-        used = [axis for axis in range(len(shape)) if axis not in spare]
-        if spare and channel_axis is not None:
-            if channel_axis not in (*used, *(axis - len(shape) for axis in used)):
+    def of_shape(
+        cls,
+        shape: tuple[int, ...],
+        channel_axis: int | None,
+        dims: Sequence[object] = (),
+        wavelength_counts: Collection[int] = (),
+    ) -> "Axes":
+        """By `find_band_axis` and then the rules for arrays. The rows precede the columns."""
+        used, dims = list(range(len(shape))), dims or [None] * len(shape)
+        if channel_axis is not None and len(shape) == 2:
+            raise ValueError("A 2-D picture has no band axis. Leave out channel_axis.")
+        if len(shape) > 3:
+            if channel_axis is not None and not -len(shape) <= channel_axis < len(shape):
                 raise ValueError(f"channel_axis is {channel_axis}, but the shape is {shape}.")
-            channel_axis = used.index(channel_axis % len(shape))
-        blank = np.broadcast_to(np.float32(0), [shape[axis] for axis in used])
-        band_axis = as_cube(blank, channel_axis).channel_axis
+            given = None if channel_axis is None else channel_axis % len(shape)
+            used = _needed_axes(shape, dims, given, wavelength_counts)
+            channel_axis = None if given is None else used.index(given)
+        sizes = [shape[axis] for axis in used]
+        if channel_axis is None:
+            channel_axis = find_band_axis(sizes, [dims[axis] for axis in used], wavelength_counts)
+        band_axis = as_cube(np.broadcast_to(np.float32(0), sizes), channel_axis).channel_axis
         if band_axis is not None:
             used.append(used.pop(band_axis))
         return cls(tuple(used.index(axis) if axis in used else None for axis in range(len(shape))))
+
+    def upright(self, dims: Sequence[object]) -> "Axes":
+        """With rows and columns exchanged, if the names of the stored `dims` have x before y."""
+        if [role_of(dim) for dim in self.spatial(dims)] != [1, 0]:
+            return self
+        return Axes(tuple({0: 1, 1: 0, 2: 2, None: None}[role] for role in self.roles))
+
+    def spatial(self, stored: Sequence[Item]) -> tuple[Item, Item]:
+        """Of one item for each stored axis, those of the rows and of the columns."""
+        return stored[self.roles.index(0)], stored[self.roles.index(1)]
 
     @property
     def order(self) -> tuple[int, ...]:

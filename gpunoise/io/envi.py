@@ -14,7 +14,7 @@ from gpunoise.io.envi_header import Header
 from gpunoise.io.lazy import STRIP_BYTES
 from gpunoise.io.metadata import as_number, split_list
 from gpunoise.io.raw import RawArray, check_length
-from gpunoise.io.scene import Scene, scene_of_file
+from gpunoise.io.scene import Scene, check_band_count, scene_of_file
 from gpunoise.io.writer import Writer, sidecars
 
 _CODES = {
@@ -45,6 +45,7 @@ def read(path: Path, variable: str | None, channel_axis: int | None) -> Scene:
     data_path = _data_of(path, values) if path == header_path else path
     values.path = data_path.absolute()
     check_length(values, data_path, header_path.name)
+    check_band_count(values.shape[2], header_path)
     spare = data_path.stat().st_size - values.offset - values.nbytes
     if spare >= max(values.nbytes // max(values.shape), 1024):
         warnings.warn(

@@ -15,7 +15,8 @@ _LAYOUT = (
     *("samples", "lines", "bands", "header offset", "file type", "data type", "interleave"),
     *("byte order", _NODATA, *UNSUPPORTED),
 )
-_NOT_OF_BANDS = (names.DEFAULT_BANDS, "description", "pixel size", "z plot range", "z plot titles")
+_PROSE = ("description", names.HISTORY)
+_NOT_OF_BANDS = (*_PROSE, names.DEFAULT_BANDS, "pixel size", "z plot range", "z plot titles")
 
 
 def metadata_of(header: Header, path: Path, count: int) -> Metadata:
@@ -27,7 +28,8 @@ def metadata_of(header: Header, path: Path, count: int) -> Metadata:
         entries = entries[:-1] if len(entries) == count + 1 and not entries[-1] else entries
         known = key in names.OF_EACH_BAND and any(entries)
         # Four or fewer entries may well be something else, such as a box.
-        if len(entries) == count and (known or (count > 4 and key not in _NOT_OF_BANDS)):
+        likely = count > 4 and key not in _NOT_OF_BANDS and not names.is_of_extent(key)
+        if len(entries) == count and (known or likely):
             bands[key] = entries
         elif known and key == names.GOOD:
             raise ValueError(
@@ -37,7 +39,7 @@ def metadata_of(header: Header, path: Path, count: int) -> Metadata:
             if known:
                 message = f"{path} has {len(entries)} entries in {key!r} for {count} bands."
                 warnings.warn(f"{message} They are copied, but not used.", stacklevel=4)
-            fields[key] = value.strip("{}").strip() if key == "description" else value
+            fields[key] = value.strip("{}").strip() if key in _PROSE else value
     text = header.fields.get(_NODATA, "").partition(";")[0].strip("{} \n")
     if text and math.isnan(as_number(text)) and text.lower().strip("+-") not in ("nan", "none"):
         raise ValueError(f"{path} has {_NODATA} = {text!r}. It must be one number, such as -9999.")
@@ -48,7 +50,7 @@ def metadata_of(header: Header, path: Path, count: int) -> Metadata:
 
 def fields_of(metadata: Metadata) -> dict[str, str]:
     entries = {
-        key: safe_value(value, key == "description") for key, value in metadata.fields.items()
+        key: safe_value(value, key.lower() in _PROSE) for key, value in metadata.fields.items()
     }
     neutral = {names.GAINS: "1", names.OFFSETS: "0", names.GOOD: "1"}
     for key, values in metadata.bands.items():

@@ -4,13 +4,16 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+# The possessive ++ and *+ never step back, so no run of spaces is searched twice.
 _FIELD = re.compile(
-    r"""^[ \t]*(?P<key>[^=\n{}]+?)[ \t]*=[ \t]*
-    (?P<value> \s*\{ .*? (?:\}[ \t]*(?=;[^\n]*$|$)|\Z) | [^\n]* )""",
+    r"""^(?P<key>[^=\n{}]++)=
+    (?P<value> \s*+\{ .*? (?:\}[ \t]*+(?=;|$)|\Z) | [^\n]* )""",
     re.MULTILINE | re.DOTALL | re.VERBOSE,
 )
-_COMMENT = re.compile(r"^[ \t]*;.*\n?", re.MULTILINE)
-_SWALLOWED = re.compile(r"\n\s*(wavelength|fwhm|bbl|band names|map info|data \w+ values)\s*=\s*\{")
+_COMMENT = re.compile(r"^[ \t]*+;.*\n?", re.MULTILINE)
+_SWALLOWED = re.compile(
+    r"\n[ \t]*+(wavelength|fwhm|bbl|band names|map info|data \w++ values)\s*+=\s*+\{"
+)
 _MOST_BYTES = 64 << 20
 
 

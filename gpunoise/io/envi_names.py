@@ -46,7 +46,7 @@ def names_to_write(path: Path, suffix: str, inputs: tuple[Path, ...]) -> list[Pa
             bare if bare.suffix.lower() in DATA_SUFFIXES else Path(f"{bare}{suffix}"),
             path,
         )
-    elif len(inputs) == 2 and is_header(inputs[1]) and inputs[1].stem == inputs[0].name:
+    elif len(inputs) > 1 and is_header(inputs[1]) and inputs[1].stem == inputs[0].name:
         data, header = path, Path(f"{path}.hdr")  # named as the input's is
     else:
         data, header = path, header_beside(path) or path.with_suffix(".hdr")

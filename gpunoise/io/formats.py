@@ -1,12 +1,15 @@
 """The table of formats, and reading a file of any of them."""
 
+import contextlib
 import importlib
 import os
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gpunoise.io import envi_names
+from gpunoise.io import envi_names, product_files, signatures
 from gpunoise.io.scene import Scene
 from gpunoise.io.writer import Writer
 from gpunoise.outputs import is_zarr
@@ -16,7 +19,8 @@ from gpunoise.outputs import is_zarr
 class Format:
     name: str
     module: str
-    """Has `read(path, variable, channel_axis)` and `WRITER`. It is imported on first use."""
+    """Has `read(path, variable, channel_axis)`, `WRITER` and, if a file can hold several cubes,
+    `list_cubes(path)`. It is imported on first use."""
     suffixes: tuple[str, ...]
 
     def load(self) -> Any:
@@ -54,7 +58,7 @@ def format_to_write(path: Path, like: Scene) -> Format:
     if format := format_by_suffix(path):
         return format
     # ENVI data goes by any name, and often has no ending at all.
-    if like.origin and like.origin.format == "ENVI" and path.suffix == like.origin.files[0].suffix:
+    if like.origin and like.origin.format == "ENVI" and path.suffix == like.files[0].suffix:
         return ENVI
     raise ValueError(f"Cannot tell what format {path} is to have. End its name in: {ENDINGS}.")
 
@@ -81,20 +85,54 @@ def read(
         channel_axis: The axis of the bands, in an array whose file leaves that open.
         nodata: The value that marks missing data, in place of the file's own.
     """
-    path = Path(path)
-    if not path.is_file() and not is_zarr(path):
-        raise FileNotFoundError(f"{path} is not a file. Check the name.")
-    if (format := format_of(path)) is None:
-        raise ValueError(
-            f"Cannot tell what format {path} has. Its name must end in {ENDINGS}, or an ENVI "
-            "header must lie beside it."
-        )
-    try:
-        scene = format.load().read(path, variable, channel_axis)
-    except PermissionError as error:
-        raise PermissionError(f"Cannot read {error.filename or path}: permission denied.") from None
-    if variable is not None and scene.origin.variable is None:
+    path, *others = product_files.cube_files(Path(path))
+    if others:
+        names = ", ".join(other.name for other in others)
+        warnings.warn(f"Only {path.name} is read. The product also has {names}.", stacklevel=2)
+    with _explaining_permissions(path):
+        scene = _format_to_read(path).load().read(path, variable, channel_axis)
+        scene = product_files.completed(scene)
+    if variable is not None and scene.origin and scene.origin.variable is None:
         raise ValueError(f"{path} holds one cube, which has no name. Leave out variable=.")
     if nodata is None:
         return scene
     return replace(scene, metadata=replace(scene.metadata, nodata=nodata))
+
+
+def read_all(
+    path: str | os.PathLike[str], channel_axis: int | None = None, nodata: float | None = None
+) -> list[Scene]:
+    """A scene for each cube of measurements in a file or product, such as its VNIR and SWIR.
+
+    Masks, uncertainties and previews are not among them. Arguments are as for `read`.
+    """
+    scenes = []
+    for file in product_files.cube_files(Path(path)):
+        with _explaining_permissions(file):
+            module = _format_to_read(file).load()
+            names = module.list_cubes(file) if hasattr(module, "list_cubes") else [None]
+        scenes += [read(file, name, channel_axis, nodata) for name in names]
+    return scenes
+
+
+def _format_to_read(path: Path) -> Format:
+    if not path.is_file() and not is_zarr(path):
+        raise FileNotFoundError(f"{path} is not a file. Check the name.")
+    format = format_of(path)
+    # Raw values may begin with any bytes.
+    if path.is_file() and not (format == ENVI and envi_names.header_beside(path)):
+        signatures.check(path, format.name if format else None)
+    if format is None:
+        raise ValueError(
+            f"Cannot tell what format {path} has. Its name must end in {ENDINGS}, or an ENVI "
+            "header must lie beside it."
+        )
+    return format
+
+
+@contextlib.contextmanager
+def _explaining_permissions(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise PermissionError(f"Cannot read {error.filename or path}: permission denied.") from None

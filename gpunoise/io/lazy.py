@@ -3,8 +3,9 @@
 import itertools
 import math
 import operator
+import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,29 @@ CACHE_BYTES = 1 << 18
 _WORTH_A_THREAD = 2 << 20
 
 
+class Buffers(NamedTuple):
+    """The host memory, in bytes, that reading or writing a file takes beside the window itself."""
+
+    fixed: int = 0
+    """Chunks and caches, for each thread that is reading, or once while an output is finished."""
+    copies: int = 0
+    """How many further copies of a window are made on the way."""
+    loaded: int = 0
+    """A file that can only be read whole. It is held from the first window on."""
+
+    def total(self, window_bytes: int) -> int:
+        """For one thread, and windows of `window_bytes` in the stored type."""
+        return self.fixed + self.copies * window_bytes + self.loaded
+
+    def plus(self, fixed: int = 0, copies: int = 0) -> "Buffers":
+        return Buffers(self.fixed + fixed, self.copies + copies, self.loaded)
+
+
+def buffers_of(array: Any) -> Buffers:
+    """Nothing, for an array in memory."""
+    return array.buffers if isinstance(array, LazyArray) else Buffers()
+
+
 class LazyArray:
     """Takes integers, slices and a list of bands as NumPy does, and gives a new NumPy array."""
 
@@ -33,11 +57,22 @@ class LazyArray:
         """The values of a window that is not empty."""
         raise NotImplementedError
 
+    @property
+    def buffers(self) -> Buffers:
+        """An upper estimate for `read`."""
+        return Buffers()
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunk_shape or (0,)) * self.dtype.itemsize
+
     def decoded(self, window: Window) -> int:
         """How many values it takes to read `window`."""
-        sides = zip(window, self.chunk_shape or (1, 1, 1), self.shape, strict=True)
-        touched = ((np.asarray(as_range(part)) // side, side, size) for part, side, size in sides)
-        return math.prod(min(len(np.unique(at)) * side, size) for at, side, size in touched)
+        count = 1
+        for part, side, size in zip(window, self.chunk_shape or (1, 1, 1), self.shape, strict=True):
+            lines = as_range(part)
+            count *= min(min(len(lines), lines[-1] // side - lines[0] // side + 1) * side, size)
+        return count
 
     @property
     def size(self) -> int:
@@ -64,6 +99,44 @@ class LazyArray:
         return np.asarray(self[...], dtype)
 
 
+class LoadedWhole(LazyArray):
+    """The values of a file that cannot be read in parts. The first window loads and keeps them.
+
+    `load()` gives (rows, cols, bands) and takes `scratch` bytes beside them. What cannot fit is
+    refused with the `remedy`, at once and again before it is loaded.
+    """
+
+    def __init__(
+        self,
+        load: Callable[[], HostArray],
+        shape: tuple[int, int, int],
+        dtype: np.dtype[Any],
+        scratch: int,
+        remedy: str,
+    ) -> None:
+        self.load, self.shape, self.dtype = load, shape, dtype.newbyteorder("=")
+        self.scratch, self.remedy = scratch, remedy
+        self._values: HostArray | None = None
+        self._lock = threading.Lock()
+        require_memory(np, self.nbytes + scratch, remedy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadedWhole, (self.load, self.shape, self.dtype, self.scratch, self.remedy)
+
+    @property
+    def buffers(self) -> Buffers:
+        return Buffers(self.scratch, 0, self.nbytes)
+
+    def read(self, window: Window) -> HostArray:
+        with self._lock:
+            if self._values is None:
+                require_memory(np, self.nbytes + self.scratch, self.remedy)
+                self._values = self.load()
+        values = np.empty(window_shape(window), self.dtype)
+        copy_in_blocks(values, self._values[window])
+        return values
+
+
 class Selection(LazyArray):
     """A window and some bands of another array."""
 
@@ -76,6 +149,11 @@ class Selection(LazyArray):
         bands = self.bands[window[2]]
         span = slice(min(bands), max(bands) + 1, 1)
         return as_slice(self.rows[window[0]]), as_slice(self.cols[window[1]]), span
+
+    @property
+    def buffers(self) -> Buffers:
+        source, block = buffers_of(self.source), max(STRIP_BYTES, self.chunk_bytes)
+        return source.plus((2 + source.copies) * block, 1)
 
     def decoded(self, window: Window) -> int:
         return self.source.decoded(self._in_source(window))

@@ -15,12 +15,20 @@ WAVELENGTH, FWHM, NAMES, GOOD = "wavelength", "fwhm", "band names", "bbl"
 GAINS, OFFSETS = "data gain values", "data offset values"
 UNITS, COLOURS = "band units", "color interpretation"
 WAVELENGTH_UNITS, DEFAULT_BANDS = "wavelength units", "default bands"
+HISTORY = "history"
 NUMERIC = (WAVELENGTH, FWHM, GOOD, GAINS, OFFSETS)
 OF_EACH_BAND = (*NUMERIC, NAMES, UNITS, COLOURS)
 
 NO_MEASUREMENT = re.compile(
     r"(?<![a-z])(f?masks?|cloudmask|qa|qc|bqa|quality|flags?|scl)(?![a-z])", re.IGNORECASE
 )
+_OF_EXTENT = re.compile(
+    r"geo_?transform|geospatial_(l(at|on)_m(in|ax)|bounds$)|(north|south|east|west)(ernmost|_?bound)"
+    r"|spatial_extent|(corner|cent(er|re))_(lat|lon|easting|northing)|gringpoint|ortho_framing"
+    r"|bounding_?box|^(bbox|bounds|extent|footprint|transform|map_info)$",
+    re.IGNORECASE,
+)
+"""Found in the name of an entry that says where the whole scene lies, and is false of a window."""
 _NANOMETRES_IN = {"nm": 1, "nano": 1, "um": 1e3, "µm": 1e3, "μm": 1e3, "micro": 1e3}
 
 
@@ -73,15 +81,20 @@ class Metadata:
         kept = self.bad_bands(count)
         kept[self.alpha_bands()] = True
         # ENVI names a processed band as in "Mask (Band 1:scene.img)".
-        names = (re.sub(r".*\(.*:.*", "", name) for name in self.bands.get(NAMES, ()))
+        names = (name * (":" not in name.partition("(")[2]) for name in self.bands.get(NAMES, ()))
         named = [bool(NO_MEASUREMENT.search(name)) for name in names]
         if not all(named):  # or else the word is part of the product's name
             kept |= named
         return kept
 
-    def selected(self, top: int, left: int, bands: tuple[int, ...]) -> "Metadata":
-        """For a window whose corner is at (`top`, `left`), and these `bands`."""
-        fields = dict(self.fields)
+    def with_history(self, line: str) -> "Metadata":
+        """With one more line in the record of what was done to the values."""
+        key = history_key(self.fields)
+        return replace(self, fields={**self.fields, key: appended(self.fields.get(key), line)})
+
+    def selected(self, top: int, left: int, bands: tuple[int, ...], cropped: bool) -> "Metadata":
+        """For these `bands`, and if `cropped` for a window whose corner is at (`top`, `left`)."""
+        fields = {k: text for k, text in self.fields.items() if not (cropped and is_of_extent(k))}
         if DEFAULT_BANDS in fields:
             shown = [as_number(entry) - 1 for entry in split_list(fields[DEFAULT_BANDS])]
             if not all(band in bands for band in shown):
@@ -105,6 +118,21 @@ class Metadata:
         others = {"no-data value": self.nodata, "map coordinates": self.place}
         named = [key for key in (*self.bands, *self.fields) if key != COLOURS]
         return [name for name, value in others.items() if value is not None] + named
+
+
+def is_of_extent(key: str) -> bool:
+    return bool(_OF_EXTENT.search(key.replace(" ", "_")))
+
+
+def history_key(entries: Iterable[str]) -> str:
+    """The name under which `entries` have their history, in their own spelling."""
+    return next((key for key in entries if key.lower() == HISTORY), HISTORY)
+
+
+def appended(history: Any, line: str) -> str:
+    """The text of `history`, which may be absent or a list of lines, with `line` after it."""
+    lines = [] if history is None else [spelled(entry).rstrip() for entry in np.ravel(history)]
+    return "\n".join(filter(None, [*lines, line]))
 
 
 def nanometres_in(unit: str) -> float | None:

@@ -11,8 +11,8 @@ import numpy as np
 from gpunoise.io.axes import Axes
 from gpunoise.io.metadata import Metadata
 from gpunoise.io.raw import RawArray, check_length
-from gpunoise.io.scene import Scene, scene_of_file
-from gpunoise.io.writer import ALL_TYPES, Writer
+from gpunoise.io.scene import Scene, check_band_count, scene_of_file
+from gpunoise.io.writer import ALL_TYPES, OF_ONE_ARRAY, Writer
 
 
 def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -49,6 +49,7 @@ def read(path: Path, variable: str | None, channel_axis: int | None) -> Scene:
                 "numpy.save writes."
             ) from None
         axes = Axes.of_shape(shape, channel_axis)
+        check_band_count(axes.scene_shape(shape)[2], path)
         stream.seek(0)
         values = values_at(path, stream, axes)
     metadata = Metadata(interleave=axes.interleave)
@@ -61,7 +62,7 @@ class NpyWriter(Writer):
     def __init__(self, path: Path, scene: Scene) -> None:
         super().__init__(path, scene)
         self.axes = scene.axes
-        if scene.origin and scene.origin.format != ".npy":
+        if scene.origin and scene.origin.format not in OF_ONE_ARRAY:
             # Nothing in the file could say that the bands are anywhere but last.
             self.axes = Axes((0, 1, 2) if scene.shape[2] > 1 else (0, 1))
         self.header = header_for(self.axes.stored(scene.shape, 1), scene.dtype)

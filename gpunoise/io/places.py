@@ -20,7 +20,7 @@ class Place:
     """Either in GDAL's terms, or as the `envi` fields of a header, which `resolved` translates."""
 
     crs: str | None = None
-    """WKT."""
+    """WKT, or a code such as "EPSG:4326". It overrules the one that `envi` implies."""
     transform: tuple[float, ...] | None = None
     """(a, b, c, d, e, f): a pixel's corner is at x = a col + b row + c, y = d col + e row + f."""
     points: tuple[tuple[float, ...], ...] = ()
@@ -60,7 +60,8 @@ class Place:
             return self
         text = _TINY_HEADER + "".join(f"{key} = {value}\n" for key, value in self.envi.items())
         with _envi_in_memory(text) as (rasterio, data, _), rasterio.open(data.name) as dataset:
-            return Place.of_dataset(dataset) or Place()
+            place = Place.of_dataset(dataset) or Place()
+        return replace(place, crs=self.crs or place.crs)
 
     def envi_fields(self) -> Mapping[str, str]:
         if self.envi:

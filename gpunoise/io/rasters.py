@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray
-from gpunoise.io.gdal import gdal
-from gpunoise.io.lazy import STRIP_BYTES, LazyArray, Window, as_range, copy_in_blocks, window_shape
+from gpunoise.io.gdal import CACHE_BYTES, gdal
+from gpunoise.io.lazy import (
+    STRIP_BYTES,
+    Buffers,
+    LazyArray,
+    Window,
+    as_range,
+    copy_in_blocks,
+    window_shape,
+)
 from gpunoise.io.libraries import reading
 
 
@@ -24,10 +32,16 @@ class RasterArray(LazyArray):
     ) -> None:
         self.path, self.shape, self.dtype = path.absolute(), shape, np.dtype(dtype)
         self.mask, self.page = mask, page
+        self.block_bytes = 0
+        """Of a tile or strip, which GDAL reads whole even if it is not compressed."""
         self._dataset: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_dataset": None}
+
+    @property
+    def buffers(self) -> Buffers:
+        return gdal_buffers(self.block_bytes)
 
     def read(self, window: Window) -> HostArray:
         values = np.empty(window_shape(window), self.dtype)
@@ -54,6 +68,11 @@ class RasterArray(LazyArray):
         if self.mask:
             return self._dataset.read_masks([1], window=box) == 0
         return self._dataset.read([band + 1 for band in bands], window=box)
+
+
+def gdal_buffers(block_bytes: int) -> Buffers:
+    """A block is held compressed, decoded and in the cache, and a window before it is turned."""
+    return Buffers(CACHE_BYTES + STRIP_BYTES + 3 * block_bytes, 1)
 
 
 def _runs(lines: range, side: int) -> list[slice]:

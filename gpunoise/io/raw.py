@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray
+from gpunoise.backend.threads import thread_count
 from gpunoise.io.lazy import (
+    Buffers,
     LazyArray,
     Window,
     as_range,
@@ -43,6 +45,11 @@ class RawArray(LazyArray):
         self.order, self.offset, self.dtype = order, offset, stored.newbyteorder("=")
         self.contiguous = True
         """Whether windows are put in C order. A reader that turns them back has no use for it."""
+
+    @property
+    def buffers(self) -> Buffers:
+        row = self.nbytes // self.shape[0]
+        return Buffers(thread_count() * (max(_TURNED_BYTES, row) + 2 * max(_RUN_BYTES, row)))
 
     def allocate(self) -> "RawArray":
         """Make the file, with its full length."""

@@ -9,9 +9,13 @@ import numpy as np
 from gpunoise.backend.arrays import HostArray, as_array, to_host
 from gpunoise.inputs import as_cube
 from gpunoise.io.axes import Axes
-from gpunoise.io.lazy import LazyArray, Selection, Window, window_shape
+from gpunoise.io.embedded import Embedded
+from gpunoise.io.lazy import Buffers, LazyArray, Selection, Window, buffers_of, window_shape
 from gpunoise.io.metadata import WAVELENGTH, Metadata
 from gpunoise.io.unpacking import Unpacking, unpacking
+
+_MOST_BANDS = 1 << 20
+"""Far beyond any spectrometer. Lists with an entry for each band would take gigabytes."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,10 @@ class Origin:
     variable: str | None = None
     others: tuple[str, ...] = ()
     """What else the file holds, which `metadata` does not."""
+    embedded: Embedded = field(default_factory=Embedded)
+    """The EXIF, colour profile and private tags of a TIFF or a picture."""
+    product: str | None = None
+    """The mission's product that the file was recognised as."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,6 +87,21 @@ class Scene:
     def files(self) -> tuple[Path, ...]:
         """Those that the scene was read from, which no output may replace."""
         return self.origin.files if self.origin else ()
+
+    @property
+    def buffers(self) -> Buffers:
+        """The memory that reading a window and its mask takes, known before anything is read."""
+        return Buffers(*map(max, buffers_of(self.data), buffers_of(self.mask)))
+
+    @property
+    def is_cropped(self) -> bool:
+        """Whether rows or columns of the file were left out."""
+        return self.origin is not None and self.shape[:2] != self.origin.shape[:2]
+
+    @property
+    def has_all_bands(self) -> bool:
+        """Whether it has the bands of its file, in their order."""
+        return self.origin is None or self.band_numbers == tuple(range(self.origin.shape[2]))
 
     @property
     def band_numbers(self) -> tuple[int, ...]:
@@ -139,7 +162,8 @@ class Scene:
         picked = tuple(np.ravel(everything if bands is None else everything[bands]).tolist())
         if not (down and across and picked):
             raise ValueError(f"The selection holds nothing of a scene of shape {self.shape}.")
-        if (len(down), len(across)) == self.shape[:2] and picked == tuple(everything):
+        cropped = (len(down), len(across)) != self.shape[:2]
+        if not cropped and picked == tuple(everything):
             return self
         # Only what is selected is ever unpacked.
         source = self.data.source if isinstance(self.data, Unpacking) else self.data
@@ -150,7 +174,7 @@ class Scene:
         return replace(
             self,
             data=unpacking(Selection(source, down, across, picked)),
-            metadata=self.metadata.selected(down.start, across.start, picked),
+            metadata=self.metadata.selected(down.start, across.start, picked, cropped),
             mask=mask,
             cut=(
                 before[0][down.start : down.stop],
@@ -159,12 +183,19 @@ class Scene:
             ),
         )
 
+    @property
+    def embedded(self) -> Embedded:
+        """The EXIF, colours and private tags of its file that hold for its bands and type."""
+        if self.origin is None:
+            return Embedded()
+        return self.origin.embedded.still_true(self.has_all_bands, self.dtype == self.origin.dtype)
+
     def layout_of(self, format: str) -> Any:
         """`origin.layout`, if the scene came from a file of this `format`."""
         return self.origin.layout if self.origin and self.origin.format == format else None
 
     def __repr__(self) -> str:
-        source = f" from {self.origin.files[0].name}" if self.origin else ""
+        source = f" from {self.files[0].name}" if self.files else ""
         return f"<Scene: {' x '.join(map(str, self.shape))} {self.dtype}{source}>"
 
 
@@ -175,11 +206,20 @@ def scene_of_file(
     if data.dtype.kind not in "biuf":
         kind = "complex. Save its magnitude" if data.dtype.kind == "c" else "not real numbers. Save"
         raise ValueError(f"The data in {origin['files'][0]} is {kind} as integers or floats.")
-    origin["files"] = tuple(path.absolute() for path in origin["files"])
+    origin["files"] = tuple(dict.fromkeys(path.absolute() for path in origin["files"]))
     dtype = data.dtype.newbyteorder("=")
     source = Origin(shape=data.shape, dtype=dtype, metadata=metadata, **origin)
     axes = axes or Axes((0, 1, 2) if data.shape[2] > 1 else (0, 1))
     return Scene(unpacking(data), dtype, metadata, mask, axes, source)
+
+
+def check_band_count(count: int, path: object) -> None:
+    """To be called before anything is made for each band."""
+    if count > _MOST_BANDS:
+        raise ValueError(
+            f"{path} claims {count:,} bands, and at most {_MOST_BANDS:,} are read. Check its "
+            "header, and which axis has the bands."
+        )
 
 
 def equals(values: HostArray, number: float) -> HostArray:
@@ -189,6 +229,23 @@ def equals(values: HostArray, number: float) -> HostArray:
             return values == values.dtype.type(number)
     whole = np.isfinite(float(number)) and number == int(number)
     return values == int(number) if whole else np.zeros(values.shape, bool)
+
+
+class Marked(LazyArray):
+    """True where `data` has one of the `marks`, such as a file's second no-data value."""
+
+    def __init__(self, data: Any, marks: list[float]) -> None:
+        self.data, self.marks, self.shape, self.dtype = data, marks, data.shape, np.dtype(bool)
+
+    @property
+    def buffers(self) -> Buffers:
+        return buffers_of(self.data).plus(copies=2)
+
+    def read(self, window: Window) -> HostArray:
+        values, marked = self.data[window], np.zeros(window_shape(window), bool)
+        for mark in self.marks:
+            marked |= equals(values, mark)
+        return marked
 
 
 class _Missing(LazyArray):

@@ -1,5 +1,6 @@
 """GeoTIFF, and any other TIFF whose bands are the samples of one page."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,19 +12,23 @@ import numpy as np
 from gpunoise.backend.threads import thread_count
 from gpunoise.io import tiff_tags
 from gpunoise.io.axes import INTERLEAVES
+from gpunoise.io.embedded import Embedded
 from gpunoise.io.envi_fields import metadata_of
 from gpunoise.io.envi_header import Header
 from gpunoise.io.envi_names import header_beside
-from gpunoise.io.gdal import gdal
-from gpunoise.io.lazy import blocks, reordered
+from gpunoise.io.gdal import CACHE_BYTES, gdal
+from gpunoise.io.lazy import STRIP_BYTES, blocks, reordered
 from gpunoise.io.libraries import reading
-from gpunoise.io.metadata import Metadata, holds
+from gpunoise.io.metadata import HISTORY, Metadata, history_key, holds
+from gpunoise.io.palettes import is_grey_ramp
 from gpunoise.io.places import Place
 from gpunoise.io.rasters import RasterArray
 from gpunoise.io.scene import Scene, scene_of_file
+from gpunoise.io.tiff_directory import Tag, add_to_pages, read_directory
 from gpunoise.io.writer import Writer, sidecars
 
 _LOSSLESS = ("LZW", "DEFLATE", "ZSTD", "LZMA", "PACKBITS")
+_SUBFILE_TYPE = 254
 _THREADS_BYTES = 16 << 20
 """For the blocks that are compressed at once, each of which GDAL holds several times."""
 
@@ -39,22 +44,40 @@ def read(path: Path, variable: str | None, channel_axis: int | None) -> Scene:
         with reading(path):
             dataset = rasterio.open(path.absolute(), driver="GTiff")
         with dataset:
-            # GDAL also makes up a palette for a grey picture in which zero is white.
-            inverted = "MINISWHITE" in dataset.tags(ns="IMAGE_STRUCTURE")
-            if dataset.colorinterp[0].name == "palette" and not inverted:
-                raise ValueError(f"{path} holds palette indices. Convert it to RGB.")
+            _check_palette(path, dataset)
             _check_complete(path, dataset)
             # ImageJ writes only the first page's header for a large stack.
             imagej = re.search(
                 r"^images=", dataset.tags().get("TIFFTAG_IMAGEDESCRIPTION", ""), re.M
             )
-            if not _has_more_pages(dataset) and not (imagej and dataset.count == 1):
+            several = _has_more_pages(dataset) or _begins_with_thumbnail(path)
+            if not several and not (imagej and dataset.count == 1):
                 return _scene(path, dataset)
-            place = Place.of_dataset(dataset)
+            place, shape = Place.of_dataset(dataset), dataset.shape
+            history = {key: text for key, text in dataset.tags().items() if key == HISTORY}
     from gpunoise.io import tiff_stack
 
     scene = tiff_stack.read(path, channel_axis)
-    return replace(scene, metadata=replace(scene.metadata, place=place))
+    place = place if shape == scene.shape[:2] else None
+    fields = {**scene.metadata.fields, **history}
+    return replace(scene, metadata=replace(scene.metadata, fields=fields, place=place))
+
+
+def _check_palette(path: Path, dataset: Any) -> None:
+    # GDAL also makes up a palette for a grey picture in which zero is white.
+    if dataset.colorinterp[0].name != "palette" or "MINISWHITE" in dataset.tags(
+        ns="IMAGE_STRUCTURE"
+    ):
+        return
+    if not is_grey_ramp([colour[:3] for colour in dataset.colormap(1).values()]):
+        raise ValueError(f"{path} holds palette indices. Convert it to RGB.")
+
+
+def _begins_with_thumbnail(path: Path) -> bool:
+    """GDAL opens the first page, even if that is marked as a reduced copy of another."""
+    with path.open("rb") as stream, reading(path):
+        kind = read_directory(stream, range(_SUBFILE_TYPE + 1, 1 << 16)).get(_SUBFILE_TYPE)
+    return isinstance(kind, Tag) and any(int(flags) & 1 for flags in kind.numbers())
 
 
 def _has_more_pages(dataset: Any) -> bool:
@@ -82,8 +105,12 @@ def _scene(path: Path, dataset: Any) -> Scene:
         files = *files, beside
     masked = [flag.name for flag in dataset.mask_flag_enums[0]] == ["per_dataset"]
     values = RasterArray(path, shape, dataset.dtypes[0].replace("complex_int16", "complex64"))
+    block = *dataset.block_shapes[0], dataset.count if interleave == "bip" else 1
+    values.block_bytes = math.prod(block) * values.dtype.itemsize
     if "COMPRESSION" in dataset.tags(ns="IMAGE_STRUCTURE"):
-        values.chunk_shape = *dataset.block_shapes[0], dataset.count if interleave == "bip" else 1
+        values.chunk_shape = block
+    with path.open("rb") as stream, reading(path):
+        embedded = Embedded.of_tiff(stream)
     return scene_of_file(
         values,
         metadata,
@@ -91,6 +118,7 @@ def _scene(path: Path, dataset: Any) -> Scene:
         format="TIFF",
         files=files,
         layout=_Layout(_options(dataset), tags),
+        embedded=embedded,
     )
 
 
@@ -141,41 +169,58 @@ class TiffWriter(Writer):
         self.source = layout if isinstance(layout, _Layout) else None
         self.stack = layout if self.source is None and scene.metadata.place is None else None
         self.gathering_order = scene.axes.order if self.stack else INTERLEAVES["bsq"]
+        self.embedded = scene.embedded
         self.options = dict(self.source.options) if self.source else {}
         if self.options.get("predictor") == 3 and scene.dtype.kind != "f":
             self.options["predictor"] = 2
         if scene.shape[2] > 65535:
             raise ValueError(f"A TIFF cannot hold {scene.shape[2]} bands. Choose another format.")
 
-    def _threads(self, scene: Scene) -> int:
+    def _block_bytes(self) -> int:
+        """Of a tile, or of a strip of one row."""
+        scene = self.scene
         pixels = self.options.get("blockysize", 1) * self.options.get("blockxsize", scene.shape[1])
-        bands = scene.shape[2] if scene.metadata.interleave == "bip" else 1
-        return max(
-            1, min(thread_count(), _THREADS_BYTES // (pixels * bands * scene.dtype.itemsize))
-        )
+        return pixels * _bands_in_block(scene) * scene.dtype.itemsize
+
+    def finishing_bytes(self) -> int:
+        if self.stack:
+            page = math.prod(self.scene.axes.stored(self.scene.shape, 1)[1:])
+            return STRIP_BYTES + 3 * page * self.scene.dtype.itemsize
+        return CACHE_BYTES + 3 * _THREADS_BYTES + 6 * max(self._block_bytes(), STRIP_BYTES // 2)
+
+    def _tags(self) -> tiff_tags.Tags:
+        """The source's own, if nothing but the history has changed."""
+        scene, source = self.scene, self.source
+        tags = tiff_tags.Tags.of_metadata(scene.metadata, scene.shape[2])
+        if source is None:
+            return tags
+        before, key = Metadata(*source.tags.as_metadata()), history_key(scene.metadata.fields)
+        before = before.with_history(self.history) if self.history else before
+        if (scene.metadata.fields, scene.metadata.bands) == (
+            before.fields,
+            before.bands,
+        ) and not scene.cut:
+            history = {key: before.fields[key]} if self.history else {}
+            return replace(
+                source.tags, scene=source.tags.scene | {None: source.tags.scene[None] | history}
+            )
+        top, left = (scene.cut[0].start, scene.cut[1].start) if scene.cut else (0, 0)
+        tags.add_domains(source.tags, top, left, scene.band_numbers)
+        return tags
 
     def finish(self, files: Sequence[Path], scene: Scene) -> None:
         if self.stack:
             from gpunoise.io import tiff_stack
 
             return tiff_stack.save(files[-1], scene, self.stack)
-        metadata, (rows, cols, bands) = scene.metadata, scene.shape
-        tags = tiff_tags.Tags.of_metadata(metadata, bands)
-        if self.source:
-            if (
-                metadata.fields,
-                metadata.bands,
-            ) == self.source.tags.as_metadata() and not scene.cut:
-                tags = self.source.tags
-            else:
-                tags.add_domains(self.source.tags, scene.band_numbers)
+        metadata, (rows, cols, bands), tags = scene.metadata, scene.shape, self._tags()
         usable = scene.nodata is not None and holds(scene.dtype, scene.nodata)
         profile = {
             "interleave": "pixel" if metadata.interleave == "bip" else "band",
             "photometric": "RGB" if tags.colours[:3] == ("red", "green", "blue") else "MINISBLACK",
             "nodata": scene.nodata if usable else None,
             "bigtiff": "IF_SAFER",
-            "num_threads": self._threads(scene),
+            "num_threads": max(1, min(thread_count(), _THREADS_BYTES // self._block_bytes())),
         } | self.options
         with gdal() as rasterio:
             with rasterio.open(
@@ -191,19 +236,24 @@ class TiffWriter(Writer):
                     _check_complete(files[-1], dataset)
             except ValueError:
                 raise OSError("it came out incomplete") from None
+        add_to_pages(files[-1], [self.embedded.tags])
         # What a TIFF cannot hold, such as an unusual projection, GDAL puts beside it.
         if (extra := sidecars(files[-1])[0]).exists():
             extra.rename(files[0])
 
 
+def _bands_in_block(scene: Scene) -> int:
+    return scene.shape[2] if scene.metadata.interleave == "bip" else 1
+
+
 def _write_values(dataset: Any, scene: Scene) -> None:
     # A block that came in two parts would be compressed and stored twice.
-    for rows, cols, _ in blocks(
-        scene.shape, scene.dtype.itemsize, (*dataset.block_shapes[0], scene.shape[2])
-    ):
+    block = *dataset.block_shapes[0], _bands_in_block(scene)
+    for rows, cols, bands in blocks(scene.shape, scene.dtype.itemsize, block):
         box = (rows.start, rows.stop), (cols.start, cols.stop)
-        dataset.write(reordered(scene.data[rows, cols], (2, 0, 1), scene.dtype), window=box)
-        if scene.mask is not None:
+        planes = reordered(scene.data[rows, cols, bands], (2, 0, 1), scene.dtype)
+        dataset.write(planes, [*range(bands.start + 1, bands.stop + 1)], window=box)
+        if scene.mask is not None and bands.start == 0:
             dataset.write_mask(~np.any(scene.mask[rows, cols], axis=2), window=box)
 
 

@@ -7,13 +7,20 @@ from typing import Any
 import numpy as np
 
 from gpunoise.io import metadata as names
-from gpunoise.io.metadata import Metadata, as_unicode, spelled, split_list
+from gpunoise.io.metadata import Metadata, as_number, as_unicode, spelled, split_list
 
 _STALE = re.compile(r"STATISTICS_|TIFFTAG_(MIN|MAX)SAMPLEVALUE")
 _REPEATED = re.compile(r"Band_\d+|DEFAULT_BANDS")
 _OF_LAYOUT = re.compile(r'\{"shape":|ImageJ=|<\?xml[^>]*>.*?<OME ', re.DOTALL)
 """Descriptions that tell other readers the shape, and would mislead them about another file."""
-_OTHER_DOMAINS = ("IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "RPC")
+_OTHER_DOMAINS = (
+    "IMAGE_STRUCTURE",
+    "DERIVED_SUBDATASETS",
+    "SUBDATASETS",
+    "RPC",
+    "EXIF",
+    "COLOR_PROFILE",
+)
 _SYNONYMS = {
     **dict.fromkeys(("wavelength", "wavelengths", "central_wavelength"), names.WAVELENGTH),
     **dict.fromkeys(("bbl", "bad_bands"), names.GOOD),
@@ -21,7 +28,7 @@ _SYNONYMS = {
     "fwhm": names.FWHM,
 }
 _IMAGERY = {"CENTRAL_WAVELENGTH_UM": names.WAVELENGTH, "FWHM_UM": names.FWHM}
-_DESCRIBED = re.compile(r"(?:.*\()?([\d.]+) ?(Nanometers|Micrometers|nm|um)\)?")
+_DESCRIBED = re.compile(r"(?:.*\()?([\d.]++) ?(Nanometers|Micrometers|nm|um)\)?")
 
 Domains = dict[str | None, dict[str, str]]
 
@@ -73,11 +80,15 @@ class Tags:
         if any(scale != 1 for scale in self.scales) or any(self.offsets):
             dataset.scales, dataset.offsets = self.scales, self.offsets
 
-    def add_domains(self, source: "Tags", bands: tuple[int, ...]) -> None:
-        """Take from `source`, of which these `bands` remain, what no `Metadata` holds."""
+    def add_domains(self, source: "Tags", top: int, left: int, bands: tuple[int, ...]) -> None:
+        """Take what no `Metadata` holds from `source`, of which a window and `bands` remain."""
         owners = [source.scene, *(source.bands[band] for band in bands)]
         for own, theirs in zip([self.scene, *self.bands], owners, strict=True):
             own.update({domain: tags for domain, tags in theirs.items() if domain is not None})
+        if (top or left) and (arrays := self.scene.get("GEOLOCATION")):
+            shifts = {"LINE_OFFSET": top, "PIXEL_OFFSET": left}
+            moved = {key: spelled(as_number(arrays.get(key, "0")) - shifts[key]) for key in shifts}
+            self.scene["GEOLOCATION"] = arrays | moved
 
     def as_metadata(self) -> tuple[dict[str, str], dict[str, tuple[str, ...]]]:
         """The fields and the bands of a `Metadata`."""

@@ -12,7 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from gpunoise.backend.arrays import HostArray
-from gpunoise.io.lazy import LazyArray, Window, blocks, split_key, window_shape
+from gpunoise.io.lazy import (
+    STRIP_BYTES,
+    Buffers,
+    LazyArray,
+    Window,
+    blocks,
+    split_key,
+    window_shape,
+)
 from gpunoise.io.raw import RawArray
 
 _PATIENCE = 2
@@ -30,6 +38,11 @@ class Unpacking(LazyArray):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Unpacking, (self.source,)  # the copy is this process's own
+
+    @property
+    def buffers(self) -> Buffers:
+        source = self.source.buffers
+        return source.plus((2 + source.copies) * max(STRIP_BYTES, self.source.chunk_bytes))
 
     def read(self, window: Window) -> HostArray:
         rows, cols, bands = window_shape(window)

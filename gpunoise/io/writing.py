@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray, as_array, to_host
+from gpunoise.backend.memory import require_memory
+from gpunoise.io.backing import files_behind
 from gpunoise.io.encoding import Encoder, masked_as_nodata, stored_as
 from gpunoise.io.formats import format_to_write
-from gpunoise.io.lazy import split_key, strips, window_shape
+from gpunoise.io.lazy import Buffers, split_key, strips, window_shape
 from gpunoise.io.raw import RawArray
 from gpunoise.io.scene import Scene
 from gpunoise.io.writer import Writer
@@ -24,8 +26,10 @@ from gpunoise.outputs import check_output, explaining_failure, require_space, st
 class Target:
     """Takes `target[rows, cols] = values` from any thread, in any order."""
 
-    def __init__(self, path: Path, values: RawArray, encoder: Encoder) -> None:
+    def __init__(self, path: Path, values: RawArray, encoder: Encoder, buffers: Buffers) -> None:
         self.path, self.shape, self.dtype = path, values.shape, values.dtype
+        self.buffers = buffers
+        """`copies` while a window is stored, and `fixed` bytes once the last one has been."""
         self._values, self._encoder = values, encoder
         self._written, self._lock = 0, threading.Lock()
 
@@ -59,60 +63,115 @@ class Target:
             )
 
 
-def plan(path: str | os.PathLike[str], like: Scene, dtype: Any, overwrite: bool) -> Writer:
+def plan(
+    path: str | os.PathLike[str],
+    like: Scene | Sequence[Scene],
+    dtype: Any,
+    overwrite: bool,
+    history: str | None = None,
+) -> Writer:
     """The writer for `path`, after every check that can be made before the work."""
-    path = Path(path)
-    format = format_to_write(path, like)
-    kind = format.writer()
-    writer = kind(path, stored_as(like, _dtype(kind, format.name, like, dtype)))
+    path, likes = Path(path), [like] if isinstance(like, Scene) else like
+    format = format_to_write(path, likes[0])
+    kind, scenes = format.writer(), []
+    history = history and " ".join(history.splitlines())
+    dtypes = dtype if isinstance(dtype, list) else [dtype] * len(likes)
+    for scene, asked in zip(likes, dtypes, strict=True):
+        scene = replace(scene, metadata=scene.metadata.with_history(history)) if history else scene
+        scenes.append(stored_as(scene, _dtype(kind, format.name, scene, asked)))
+    writer = kind(path, scenes[0])
+    writer.history = history
+    if scenes[1:]:
+        writer.join(scenes[1:])
     for file in writer.files[::-1]:
-        check_output(file, overwrite, like.files)
+        check_output(file, overwrite, [source for scene in likes for source in scene.files])
+    require_memory(np, writer.finishing_bytes(), "Choose a format that is written in parts.")
     return writer
 
 
 @contextlib.contextmanager
 def create(
-    path: str | os.PathLike[str], like: Scene, dtype: Any = None, overwrite: bool = False
+    path: str | os.PathLike[str],
+    like: Scene,
+    dtype: Any = None,
+    overwrite: bool = False,
+    history: str | None = None,
 ) -> Iterator[Target]:
     """A file with the shape and metadata of `like`, to be filled a window at a time.
 
     It appears when the block is left without an error. Arguments are as for `write`.
     """
-    writer = plan(path, like, dtype, overwrite)
-    scene, name = writer.scene, writer.path.name
-    encoder = Encoder(like, scene)
-    if lost := writer.lost():
-        more = f" and {len(lost) - 8} more" * (len(lost) > 8)
-        warnings.warn(f"{name} cannot hold: {', '.join(lost[:8])}{more}.", stacklevel=3)
-    with staging(writer.files, overwrite) as files:
-        values = writer.place_for_values(files)
-        in_place = values is not None
-        if values is None:
-            # Libraries want whole blocks in their own order, so the windows are gathered first.
-            gathered = files[0].with_suffix(".values")
-            values = RawArray(gathered, scene.shape, scene.dtype, writer.gathering_order)
-            values.contiguous = False
-        final = 0 if in_place else values.nbytes + writer.other_bytes
-        require_space(writer.path, values.offset + values.nbytes + final)
-        with explaining_failure(writer.path):
-            target = Target(writer.path, values.allocate(), encoder)
+    with _filling(plan(path, like, dtype, overwrite, history), [like], overwrite) as (target,):
         yield target
-        target.check_complete()
-        with explaining_failure(writer.path):
-            if not in_place:  # on a full disk HDF5 crashes, and libtiff prints line upon line
+
+
+@contextlib.contextmanager
+def create_all(
+    path: str | os.PathLike[str],
+    likes: Sequence[Scene],
+    dtype: Any = None,
+    overwrite: bool = False,
+    history: str | None = None,
+) -> Iterator[list[Target]]:
+    """`create` for several cubes of one file, as `read_all` gives them: a target for each.
+
+    They must have the same window, and may have different bands. `dtype` may be a list with a
+    type for each.
+    """
+    with _filling(plan(path, likes, dtype, overwrite, history), likes, overwrite) as targets:
+        yield targets
+
+
+@contextlib.contextmanager
+def _filling(writer: Writer, likes: Sequence[Scene], overwrite: bool) -> Iterator[list[Target]]:
+    path, encoders = writer.path, list(map(Encoder, likes, writer.scenes))
+    for caution in writer.cautions():
+        warnings.warn(caution, stacklevel=5)
+    with staging(writer.files, overwrite) as files:
+        in_place = writer.place_for_values(files)
+        arrays = [in_place] if in_place is not None else _gathering(writer, files[0])
+        size = sum(values.offset + values.nbytes for values in arrays)
+        final = size + writer.other_bytes if in_place is None else 0
+        require_space(path, size + final)
+        with explaining_failure(path):
+            targets = [
+                Target(path, values.allocate(), encoder, writer.buffers)
+                for values, encoder in zip(arrays, encoders, strict=True)
+            ]
+        yield targets
+        for target in targets:
+            target.check_complete()
+        with explaining_failure(path):
+            if final:  # on a full disk HDF5 crashes, and libtiff prints line upon line
                 try_space(files[0].with_suffix(".room"), final)
-            writer.finish(files, replace(scene, data=values))
-    share = sum(encoder.limited) / values.size
-    if share > 1e-3 and not np.can_cast(like.dtype, scene.dtype):
-        warnings.warn(
-            f"{share:.1%} of the values in {name} lay outside the range of {scene.dtype} and "
-            "were cut to it. Choose a wider type with dtype=.",
-            stacklevel=3,
-        )
+            pairs = zip(writer.scenes, arrays, strict=True)
+            writer.finish_all(files, [replace(scene, data=values) for scene, values in pairs])
+    for encoder, values in zip(encoders, arrays, strict=True):
+        share = sum(encoder.limited) / values.size
+        if share > 1e-3 and not np.can_cast(encoder.like.dtype, values.dtype):
+            warnings.warn(
+                f"{share:.1%} of the values in {path.name} lay outside the range of "
+                f"{values.dtype} and were cut to it. Choose a wider type with dtype=.",
+                stacklevel=5,
+            )
+
+
+def _gathering(writer: Writer, beside: Path) -> list[RawArray]:
+    """Libraries want whole blocks in their own order, so the windows are gathered raw first."""
+    arrays = []
+    for number, scene in enumerate(writer.scenes):
+        file = beside.with_suffix(f".values{number}")
+        arrays.append(RawArray(file, scene.shape, scene.dtype, writer.gathering_order))
+        arrays[-1].contiguous = False
+    return arrays
 
 
 def write(
-    path: str | os.PathLike[str], scene: Any, dtype: Any = None, overwrite: bool = False
+    path: str | os.PathLike[str],
+    scene: Any,
+    dtype: Any = None,
+    overwrite: bool = False,
+    history: str | None = None,
 ) -> None:
     """Save a `Scene` or an array, in the format that the name's ending stands for.
 
@@ -120,11 +179,14 @@ def write(
         dtype: The type to store, by default the scene's own. Integers are rounded and limited
             to their range, and a valid value never becomes the no-data value.
         overwrite: Whether an existing file is replaced. The scene's own file never is.
+        history: A line for the file's record of what was done, after those that it has.
     """
     like = scene if isinstance(scene, Scene) else Scene.of_array(scene)
+    if not isinstance(scene, Scene):
+        check_output(Path(path), True, files_behind(scene))
     if isinstance(scene, np.ma.MaskedArray):
         like = masked_as_nodata(like, scene.fill_value.item())
-    with create(path, like, dtype, overwrite) as target:
+    with create(path, like, dtype, overwrite, history) as target:
         for strip in strips(like.shape, like.data.dtype.itemsize):
             target[strip] = np.asarray(like.data[strip])
 

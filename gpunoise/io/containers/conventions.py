@@ -1,15 +1,15 @@
 """Metadata as variables and attributes, after the CF conventions, and back."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from gpunoise.io import metadata as names
-from gpunoise.io.axes import INTERLEAVES, Axes
-from gpunoise.io.containers import grids
-from gpunoise.io.containers.cubes import DIMS, WAVELENGTHS, along
+from gpunoise.io.axes import INTERLEAVES, WAVELENGTHS, Axes
+from gpunoise.io.containers import geo
+from gpunoise.io.containers.cubes import DIMS, along
+from gpunoise.io.containers.geo import cf
 from gpunoise.io.containers.tree import Tree, Variable, base_name
 from gpunoise.io.metadata import Metadata, as_number, as_unicode, spelled
 
@@ -30,7 +30,8 @@ _COLUMNS = {key.replace(" ", "_"): key for key in names.OF_EACH_BAND} | {
 def is_of_each_band(key: str, value: Any, count: int) -> bool:
     """Whether an attribute is a list with an entry for each band. A short one may be by chance."""
     listed = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
-    return listed and len(value) == count and (count > 4 or _column(key) in names.OF_EACH_BAND)
+    likely = (count > 4 and not names.is_of_extent(key)) or _column(key) in names.OF_EACH_BAND
+    return listed and len(value) == count and likely
 
 
 def _column(name: str) -> str:
@@ -43,7 +44,7 @@ def metadata_of(tree: Tree, name: str, axes: Axes) -> tuple[Metadata, set[str]]:
     """What the tree says of the cube `name`, and the variables that this takes in."""
     cube = tree.variables[name]
     count = axes.scene_shape(cube.shape)[2]
-    attrs = {**tree.groups[""], **tree.groups.get(name.rpartition("/")[0], {}), **cube.attrs}
+    attrs = {key: own[key] for _, own in [*tree.scope(name)][::-1] for key in own}
     fields, bands = {}, {}
     for key, value in attrs.items():
         if is_of_each_band(key, value, count):
@@ -53,9 +54,10 @@ def metadata_of(tree: Tree, name: str, axes: Axes) -> tuple[Metadata, set[str]]:
             bands[_OF_ALL_BANDS[key]] = (spelled(value),) * count
         elif key not in _STRUCTURAL and not STALE.fullmatch(key):
             fields[names.WAVELENGTH_UNITS if key == "wavelength_units" else key] = spelled(value)
-    place, used = grids.place_of(tree, name, axes)
+    place, used = geo.place_of(tree, name, axes)
     for other, vector in along(tree, name, axes, 2).items():
-        column, unit = _column(base_name(other)), spelled(vector.attrs.get("units", ""))
+        unit = spelled(vector.attrs.get("units", vector.attrs.get("Units", "")))
+        column = _column(base_name(other))
         values = vector.whole()
         if (base_name(other),) == vector.dims and column != names.WAVELENGTH:
             if vector.is_text or names.nanometres_in(unit):
@@ -65,8 +67,7 @@ def metadata_of(tree: Tree, name: str, axes: Axes) -> tuple[Metadata, set[str]]:
                 continue
         if column in bands:
             continue
-        if "scale_factor" in vector.attrs:
-            values = values * vector.attrs["scale_factor"] + vector.attrs.get("add_offset", 0)
+        values = vector.unpacked(values)
         bands[column] = tuple(map(spelled, values * 1 if values.dtype.kind == "b" else values))
         if column == names.WAVELENGTH and unit:
             fields[names.WAVELENGTH_UNITS] = unit
@@ -80,7 +81,18 @@ def metadata_of(tree: Tree, name: str, axes: Axes) -> tuple[Metadata, set[str]]:
 def marks_of(cube: Variable) -> list[float]:
     """The values that mark missing data, the main one first. NaN counts only if it is alone."""
     marks = [mark for key in NODATA_KEYS for mark in _numbers(cube, key)]
+    marks += [] if cube.default_fill is None else [cube.default_fill]
     return list(dict.fromkeys(mark for mark in marks if mark == mark)) or marks[:1]
+
+
+def default_fill(dtype: np.dtype[Any]) -> float | None:
+    """What NetCDF fills gaps with. Bytes have no value to spare, so its guide counts none."""
+    if dtype.kind == "f":
+        return 15.0 * 2**119
+    if dtype.kind not in "iu" or dtype.itemsize == 1:
+        return None
+    wide, limits = int(dtype.itemsize == 8), np.iinfo(dtype)
+    return limits.min + 1 + wide if dtype.kind == "i" else limits.max - wide
 
 
 def _numbers(cube: Variable, key: str) -> list[float]:
@@ -117,13 +129,13 @@ def tree_of(metadata: Metadata, cube: Variable, axes: Axes) -> Tree:
             continue
         units = {"units": unit} if unit and column in (names.WAVELENGTH, names.FWHM) else {}
         name = re.sub(r"\W", "_", column)
-        name = f"band_{name}" if name in ("cube", *DIMS, grids.MAPPING) else name
+        name = f"band_{name}" if name in ("cube", *DIMS, cf.MAPPING) else name
         variables[name] = Variable.of_array(values, DIMS[2:], **units)
     if names.WAVELENGTH in variables and 2 in axes.roles:
         attrs["coordinates"] = names.WAVELENGTH
     if metadata.place:
-        variables |= grids.variables_of(metadata.place, axes.scene_shape(cube.shape))
-        attrs["grid_mapping"] = grids.MAPPING
+        variables |= cf.variables_of(metadata.place, axes.scene_shape(cube.shape))
+        attrs["grid_mapping"] = cf.MAPPING
     if metadata.interleave not in (None, axes.interleave):
         attrs["interleave"] = metadata.interleave
     # These would be taken for statements about the cube.
@@ -143,18 +155,25 @@ def _typed(column: str, texts: tuple[str, ...]) -> Any:
     return np.array([as_unicode(text) for text in texts])
 
 
-def attrs_of_output(attrs: Mapping[str, Any], before: Metadata, now: Metadata, dtype: Any) -> Any:
+def attrs_of_output(
+    cube: Variable, before: Metadata, now: Metadata, dtype: Any, same_format: bool
+) -> dict[str, Any]:
     """The cube's attributes once its values, and perhaps its type and no-data value, are new."""
-    result = {key: value for key, value in attrs.items() if not STALE.fullmatch(key)}
+    result = {key: value for key, value in cube.attrs.items() if not STALE.fullmatch(key)}
+    same_mark = repr(before.nodata) == repr(now.nodata)
+    # A no-data value that the format or the product implies goes on being implied.
+    implied = same_format and same_mark and dtype == cube.dtype.newbyteorder("=")
     if dtype.kind != "u":
         result.pop("_Unsigned", None)
     usable = now.nodata is not None and names.holds(dtype, now.nodata)
-    marks = [key for key in NODATA_KEYS if key in result] or [FILL] * usable
+    marks = [key for key in NODATA_KEYS if key in result] or [FILL] * (usable and not implied)
     for key in marks:
         if not usable:
             del result[key]
-        elif key == FILL or repr(before.nodata) != repr(now.nodata):
+        elif key == FILL or not same_mark:
             result[key] = dtype.type(now.nodata)
+    if cube.default_fill is not None and not implied and names.holds(dtype, cube.default_fill):
+        result.setdefault(FILL, dtype.type(cube.default_fill))
     for key in RANGE_KEYS if now.valid_range else ():
         if key in result and np.asarray(result[key]).dtype != dtype:
             limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)

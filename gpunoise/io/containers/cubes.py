@@ -1,64 +1,93 @@
 """Which variable is the cube, how its axes lie, and which other variables share them."""
 
+import math
 import re
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from gpunoise.io.axes import Axes
+from gpunoise.io.axes import WAVELENGTHS, Axes, role_of
 from gpunoise.io.containers.tree import Tree, Variable, base_name
 from gpunoise.io.metadata import NO_MEASUREMENT
+from gpunoise.io.products import recognise
 
 DIMS = ("y", "x", "band")
-WAVELENGTHS = re.compile(
-    r"(\w+_)?wave_?lengths?(_?[nu]m)?|wls?|wvls?|wave|lambda|band_?cent(er|re)s?", re.IGNORECASE
+_COORDINATE = re.compile(
+    r"[xy]|lat|latitude|lon|long|longitude|northing|easting|rows?|col(umn)?s?|(\w+_)?lines?|samples?",
+    re.IGNORECASE,
 )
-_ROLES = (
-    re.compile(r"y|lat|latitude|rows?|(\w+_)?lines?|northing|downtrack|along_?track", re.I),
-    re.compile(r"x|lon|long|longitude|col(umn)?s?|samples?|easting|(a?cross)_?track", re.I),
-    re.compile(rf"(\w+_)?(bands?|channels?)|spectral|spectrum|c|{WAVELENGTHS.pattern}", re.I),
-)
+_OF_ERRORS = re.compile(r"(?<![a-z])(unc|uncert\w*|err|errors?|qual)(?![a-z])", re.IGNORECASE)
+_PREVIEW = re.compile(r"preview|thumb|quick.?look|browse", re.IGNORECASE)
+
+
+def measurements(tree: Tree, path: Path) -> list[str]:
+    """Every variable that can be meant as the cube. There is at least one."""
+    images = _images(tree)
+    if known := {name: match for name in images if (match := recognise(name, tree.variables))}:
+        if refusal := next(iter(known.values())).product.refusal:
+            raise ValueError(f"{path} cannot be read as one cube: {refusal}.")
+        return sorted(known, key=lambda name: "SWIR" in name)  # from blue to infrared
+    measured = {name: v for name, v in images.items() if not _is_ancillary(name, v)}
+    measured = {name: v for name, v in measured.items() if not _PREVIEW.search(name)} or measured
+    measured = measured or images
+    if not measured:
+        held = _listed(tree.variables)
+        raise ValueError(f"{path} holds no cube or picture of real numbers. It has: {held}.")
+    cubes = [name for name, v in measured.items() if sum(size > 1 for size in v.shape) >= 3]
+    if spectral := [name for name in cubes if not _is_colour_picture(measured[name])]:
+        return spectral
+    # A colour picture is a thumbnail beside a grey one with more pixels, and else the scene.
+    pixels = max((math.prod(sorted(measured[name].shape)[-2:]) for name in cubes), default=0)
+    larger = [n for n, v in measured.items() if n not in cubes and math.prod(v.shape) > pixels]
+    return larger or cubes
 
 
 def choose_cube(tree: Tree, path: Path, wanted: str | None) -> str:
-    """The variable `wanted`, or the only one that can be meant."""
-    images = {
+    """The variable `wanted`, the only one that can be meant, or the first of a known product."""
+    if wanted is not None:
+        wanted, images = wanted.strip("/"), _images(tree)
+        named = [
+            name
+            for name in images
+            if name.endswith(f"/{wanted}") or name.replace("/", ".") == wanted
+        ]
+        if wanted in images or len(named) == 1:
+            return wanted if wanted in images else named[0]
+        raise ValueError(f"{path} has no one cube named {wanted!r}. It has: {_listed(images)}.")
+    first, *others = found = measurements(tree, path)
+    if others and recognise(first, tree.variables) is None:
+        listed = _listed({name: tree.variables[name] for name in found})
+        raise ValueError(f"{path} holds several cubes: {listed}. Pick one with variable=.")
+    if others:
+        warnings.warn(
+            f"Only {first} of {path} is read. Pick another with variable=: {', '.join(others)}.",
+            stacklevel=4,
+        )
+    return first
+
+
+def _images(tree: Tree) -> dict[str, Variable]:
+    return {
         name: variable
         for name, variable in tree.variables.items()
         if variable.is_numeric and 0 not in variable.shape and len(variable.shape) >= 2
     }
-    cubes = {name: v for name, v in images.items() if sum(size > 1 for size in v.shape) >= 3}
-    if wanted is not None:
-        wanted = wanted.strip("/")
-        named = [name for name in images if wanted in (base_name(name), name.replace("/", "."))]
-        if wanted in images or len(named) == 1:
-            return wanted if wanted in images else named[0]
-        raise ValueError(f"{path} has no one cube named {wanted!r}. It has: {_listed(images)}.")
-    candidates = cubes or images
-    measured = {name: v for name, v in candidates.items() if not _is_ancillary(name, v)}
-    measured = (
-        measured or {n: v for n, v in images.items() if not _is_ancillary(n, v)} or candidates
-    )
-    spectral = {name: v for name, v in measured.items() if not _is_quick_look(v)} or measured
-    if len(spectral) == 1:
-        return next(iter(spectral))
-    if not spectral:
-        held = _listed(tree.variables)
-        raise ValueError(f"{path} holds no cube or picture of real numbers. It has: {held}.")
-    raise ValueError(f"{path} holds several cubes: {_listed(spectral)}. Pick one with variable=.")
 
 
 def _is_ancillary(name: str, variable: Variable) -> bool:
     name = base_name(name)
-    coordinate = any(role.fullmatch(name) for role in _ROLES[:2]) and len(variable.shape) == 2
+    coordinate = _COORDINATE.fullmatch(name) and len(variable.shape) == 2
     flags = variable.dtype.kind == "b" or "flag_meanings" in variable.attrs
     limits = name.endswith(("_bnds", "_bounds", "_control_points"))
-    return bool(coordinate or flags or limits or NO_MEASUREMENT.search(name))
+    words = NO_MEASUREMENT.search(name) or _OF_ERRORS.search(name)
+    return bool(coordinate or flags or limits or words)
 
 
-def _is_quick_look(variable: Variable) -> bool:
-    return variable.dtype == "uint8" and len(variable.shape) == 3 and 3 in variable.shape[::2]
+def _is_colour_picture(variable: Variable) -> bool:
+    long = [size for size in variable.shape if size > 1]
+    return variable.dtype == "uint8" and len(long) == 3 and (3 in long[::2] or long[2] == 4)
 
 
 def _listed(variables: dict[str, Variable]) -> str:
@@ -69,52 +98,37 @@ def _listed(variables: dict[str, Variable]) -> str:
 
 def axes_of(tree: Tree, name: str, channel_axis: int | None) -> Axes:
     """From the names of the dimensions, else the number of wavelengths, else the shape."""
-    cube = tree.variables[name]
-    roles = [_role(dim) for dim in cube.dims]
-    if channel_axis is None and len(cube.shape) > 2:
-        others = [axis for axis, role in enumerate(roles) if role not in (0, 1)]
-        others = [axis for axis in others if cube.shape[axis] > 1] or others[:1]
-        lengths = {
-            max(variable.shape, default=0)
-            for other, variable in tree.variables.items()
-            if WAVELENGTHS.fullmatch(base_name(other))
-        }
-        for attrs in (tree.groups[""], cube.attrs):
-            lengths |= {np.size(attrs[key]) for key in attrs if WAVELENGTHS.fullmatch(key)}
-        clues = (
-            [axis for axis, role in enumerate(roles) if role == 2],
-            others,
-            [axis for axis, size in enumerate(cube.shape) if size in lengths],
-        )
-        channel_axis = next((clue[0] for clue in clues if len(clue) == 1), None)
-    if channel_axis is None and len(cube.shape) == 3:
-        first, second, third = cube.shape
-        if first == third >= max(4 * second, 128):
-            raise ValueError(
-                f"The shape {cube.shape} of {name} looks like (rows, bands, cols). Pass "
-                "channel_axis=1 if it is, or channel_axis=-1 if the bands come last."
+    cube, counts = tree.variables[name], wavelength_counts(tree, name)
+    return Axes.of_shape(cube.shape, channel_axis, cube.dims, counts).upright(cube.dims)
+
+
+def wavelength_counts(tree: Tree, name: str) -> set[int]:
+    """The lengths of the lists of wavelengths that may belong to the cube `name`."""
+    listed = tree.variables_near(name, WAVELENGTHS.pattern)
+    counts = {max(tree.variables[other].shape, default=0) for other in listed}
+    for _, attrs in tree.scope(name):
+        counts |= {int(np.size(attrs[key])) for key in attrs if WAVELENGTHS.fullmatch(key)}
+    return counts
+
+
+def with_dims(tree: Tree, cubes: dict[str, Axes]) -> Tree:
+    """`tree` with names for the axes of the `cubes`, and for others that plainly are those."""
+    sizes: dict[str | None, int] = {}
+    dims = {name: variable.dims for name, variable in tree.variables.items()}
+    for name, axes in cubes.items():
+        cube = tree.variables[name]
+        own = cube.dims
+        if len(set(own) - {None}) != len(own):
+            own = tuple(
+                dim if dim is None or sizes.setdefault(dim, size) == size else f"{dim}_{size}"
+                for dim, size in zip(axes.stored(DIMS, None), cube.shape, strict=True)
             )
-    axes = Axes.of_shape(cube.shape, channel_axis)
-    if (roles[axes.roles.index(0)], roles[axes.roles.index(1)]) == (1, 0):
-        return Axes(tuple({0: 1, 1: 0, 2: 2, None: None}[role] for role in axes.roles))
-    return axes
-
-
-def _role(dim: str | None) -> int | None:
-    return next((role for role, names in enumerate(_ROLES) if names.fullmatch(dim or "")), None)
-
-
-def with_dims(tree: Tree, name: str, axes: Axes) -> Tree:
-    """`tree` with names for the cube's axes, and for the unnamed axes that plainly are those."""
-    cube = tree.variables[name]
-    usual = axes.stored(DIMS, None)
-    if len(set(cube.dims) - {None}) == len(cube.dims):
-        usual = cube.dims
-    variables = {
-        other: v if any(v.dims) else replace(v, dims=_shared(other, v, cube, usual, axes))
-        for other, v in tree.variables.items()
-    }
-    return replace(tree, variables=variables | {name: replace(cube, dims=usual)})
+        for other, variable in tree.variables.items():
+            if not any(variable.dims):
+                shared = zip(dims[other], _shared(other, variable, cube, own, axes), strict=True)
+                dims[other] = tuple(first or second for first, second in shared)
+        dims[name] = own
+    return tree.with_variables({n: replace(v, dims=dims[n]) for n, v in tree.variables.items()})
 
 
 def _shared(
@@ -125,7 +139,7 @@ def _shared(
     if len(shape) == 1:
         fits = [axis for axis, size in enumerate(cube.shape) if (size,) == shape]
         if len(fits) > 1:
-            role = _role(base_name(name))
+            role = role_of(base_name(name))
             fits = [axis for axis in fits if axes.roles[axis] == (2 if role is None else role)]
         return (dims[fits[0]],) if fits else variable.dims
     if shape == tuple(cube.shape[axis] for axis in spatial):
@@ -141,9 +155,10 @@ def along(tree: Tree, name: str, axes: Axes, role: int) -> dict[str, Variable]:
     cube = tree.variables[name]
     axis = axes.roles.index(role) if role in axes.roles else None
     dim, size = (DIMS[2], 1) if axis is None else (cube.dims[axis], cube.shape[axis])
+    ordered = sorted(tree.variables.items(), key=lambda n: (n[1].dims != (dim,), n[0].count("/")))
     return {
         other: variable
-        for other, variable in sorted(tree.variables.items(), key=lambda item: item[0].count("/"))
+        for other, variable in ordered
         if variable.portable and variable.shape == (size,)
         if variable.dims == (dim,) or (role == 2 and WAVELENGTHS.fullmatch(base_name(other)))
     }

@@ -3,15 +3,20 @@
 import contextlib
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpunoise.io.containers.container import ContainerArray, ContainerWriter, read_scene
+from gpunoise.io.backing import files_of_dataset, places_of
+from gpunoise.io.containers import reader
+from gpunoise.io.containers.conventions import FILL, default_fill
 from gpunoise.io.containers.tree import Block, Tree, Variable, base_name, typed
+from gpunoise.io.containers.writer import ContainerWriter
 from gpunoise.io.libraries import require
+from gpunoise.io.metadata import spelled
 from gpunoise.io.writer import ALL_TYPES
 
 h5py = require("h5py", "HDF5 and MAT v7.3 files")
@@ -35,7 +40,23 @@ def open_tree(path: Path) -> Iterator[Tree]:
                 tree.groups[name] = _attrs(node)
 
         file.visititems(visit)
-        yield tree
+        yield replace(tree, files=tuple(_other_files(tree, path)))
+
+
+def _other_files(tree: Tree, path: Path) -> Iterator[Path]:
+    """Those of virtual datasets, external storage and external links."""
+    for variable in tree.variables.values():
+        if variable.native.is_virtual or variable.native.external:
+            yield from files_of_dataset(variable.native)
+    for link in _links(tree.native).values():
+        if isinstance(link, h5py.ExternalLink):
+            yield from places_of(link.filename, path)
+
+
+def _links(file: Any) -> dict[str, Any]:
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    return links
 
 
 def _attrs(node: Any) -> dict[str, Any]:
@@ -55,10 +76,7 @@ def _variable(dataset: Any) -> Variable:
     text = h5py.check_string_dtype(dataset.dtype) is not None
     values = dataset.asstr("utf-8", "replace") if text else dataset
     shape, dtype = dataset.shape or (), np.dtype(object) if text else dataset.dtype
-    dims = tuple(
-        dim.label or (base_name(dim[0].name) if len(dim) else None)
-        for dim in (dataset.dims if shape else ())
-    )
+    dims = _dims(dataset, shape)
     if dataset.is_scale and len(shape) == 1:
         dims = (dims[0] or base_name(dataset.name),)
     portable = (text or dtype.kind in "biuf") and dataset.shape is not None
@@ -66,9 +84,40 @@ def _variable(dataset: Any) -> Variable:
     if dataset.is_scale and "not a netCDF variable" in str(dataset.attrs.get("NAME")):
         portable = False
     attrs, packed = _attrs(dataset), dataset.chunks if dataset.compression else None
+    # A NetCDF file under another name has the default fill as HDF5's own fill value.
+    fill = None if FILL in attrs else default_fill(dtype)
+    fill = fill if fill is not None and dataset.fillvalue.item() == fill else None
     return Variable(
-        shape, dtype, values.__getitem__, dims, attrs, dataset, portable=portable, packed=packed
+        shape,
+        dtype,
+        values.__getitem__,
+        dims,
+        attrs,
+        dataset,
+        portable=portable,
+        packed=packed,
+        default_fill=fill,
     )
+
+
+def _dims(dataset: Any, shape: tuple[int, ...]) -> tuple[str | None, ...]:
+    """Each axis's label, or else the name of a scale that has its length."""
+    # HDF5's own reader of labels trusts the attribute to be a list of strings of varying length.
+    labels = [spelled(label) for label in np.ravel(dataset.attrs.get("DIMENSION_LABELS", []))]
+    labels = labels[0].split(",") if len(labels) == 1 < len(shape) else labels
+    dims = []
+    for axis, size in enumerate(shape):
+        scales = dataset.dims[axis].values() if "DIMENSION_LIST" in dataset.attrs else []
+        named = (base_name(scale.name) for scale in scales if _fits(scale, size))
+        dims.append(
+            (labels[axis].strip() if len(labels) == len(shape) else "") or next(named, None)
+        )
+    return tuple(dims)
+
+
+def _fits(scale: Any, size: int) -> bool:
+    """NetCDF leaves the scale of an unlimited dimension empty. Others give one step as a scale."""
+    return scale.shape == (size,) or scale.maxshape == (None,)
 
 
 def read_block(path: Path, name: str, block: Block) -> Any:
@@ -123,6 +172,11 @@ def _create(file: Any, name: str, variable: Variable) -> Any:
         }
     if old is not None and variable.is_numeric and old.dtype.name == dtype.name:
         dtype, options["fillvalue"] = old.dtype, old.fillvalue
+    elif old is not None and old.dtype.kind == "S":  # HDF-EOS reads only text of a fixed length
+        encoded = np.char.encode(variable.whole(), "utf-8")
+        encoding = h5py.check_string_dtype(old.dtype).encoding
+        dtype = h5py.string_dtype(encoding, max(old.dtype.itemsize, encoded.itemsize))
+        variable = replace(variable, dtype=dtype, read=encoded.astype(dtype).__getitem__)
     dataset = file.create_dataset(name, variable.shape, dtype, track_order=True, **options)
     if not _refers(dataset.id.get_type()):
         variable.copy_to(dataset, dataset.chunks)
@@ -131,9 +185,7 @@ def _create(file: Any, name: str, variable: Variable) -> Any:
 
 def _write_copy(tree: Tree, source: Any, file: Any) -> None:
     """Everything in `source`, with its links and references, but for what `tree` changes."""
-    links: dict[str, Any] = {}
-    source.visititems_links(links.__setitem__)
-    made = {source["/"]: "/"}
+    links, made = _links(source), {source["/"]: "/"}
     # A dataset with two names is first made under the one that the tree knows.
     for name in sorted(links, key=lambda name: name not in tree.groups | tree.variables):
         if not isinstance(links[name], h5py.HardLink):
@@ -154,16 +206,17 @@ def _write_copy(tree: Tree, source: Any, file: Any) -> None:
             return file[made[source[value]]].ref if value else value
         return value
 
-    for node, name in made.items():
+    # A scale gets its attributes before it is attached, and an image after: HDF5 attaches nothing
+    # to a dataset whose CLASS is IMAGE.
+    for node, name in sorted(made.items(), key=lambda item: "DIMENSION_LIST" in item[0].attrs):
+        for axis, scales in enumerate(node.dims if "DIMENSION_LIST" in node.attrs else ()):
+            for scale in scales.values():
+                file[name].dims[axis].attach_scale(file[made[scale]])
         variable = tree.variables.get(name)
         attrs = variable.attrs if variable else tree.groups.get(name.strip("/"))
         _copy_attrs(node, file[name], _attrs(node) if attrs is None else attrs, moved)
         if variable and h5py.check_ref_dtype(node.dtype) and node.size:
             file[name][...] = np.frompyfunc(moved, 1, 1)(variable.whole())
-    for node, name in made.items():
-        for axis, scales in enumerate(node.dims if "DIMENSION_LIST" in node.attrs else ()):
-            for scale in scales.values():
-                file[name].dims[axis].attach_scale(file[made[scale]])
 
 
 def _copy_attrs(old: Any, new: Any, wanted: Mapping[str, Any], moved: Any) -> None:
@@ -190,7 +243,8 @@ def _same(first: Any, second: Any) -> bool:
     return first.dtype == second.dtype and repr(first.tolist()) == repr(second.tolist())
 
 
-read = partial(read_scene, "HDF5", open_tree, partial(ContainerArray, read_block))
+read = partial(reader.read_scene, "HDF5", open_tree, partial(reader.ContainerArray, read_block))
+list_cubes = partial(reader.list_cubes, open_tree)
 
 
 class Hdf5Writer(ContainerWriter):

@@ -1,4 +1,4 @@
-"""MATLAB's files: version 5 through SciPy, and version 7.3, which is HDF5, through h5py."""
+"""MATLAB's files: version 5, and version 7.3, which is HDF5, through h5py."""
 
 import contextlib
 import functools
@@ -7,23 +7,24 @@ import math
 import re
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.io import loadmat, matlab, savemat, whosmat
+from scipy.io import loadmat, matlab, savemat
 
 from gpunoise.backend.memory import require_memory
 from gpunoise.io.axes import Axes
-from gpunoise.io.containers import notes
-from gpunoise.io.containers.container import ContainerArray, ContainerWriter, read_scene
+from gpunoise.io.containers import mat5, notes, reader
+from gpunoise.io.containers.mat5 import HEADER_BYTES
 from gpunoise.io.containers.tree import Block, Tree, Variable
+from gpunoise.io.containers.writer import ContainerWriter
 from gpunoise.io.scene import Scene
 from gpunoise.io.writer import NUMBERS
 
-_HEADER_BYTES, _SUBSYSTEM_AT = 128, 116
+_SUBSYSTEM_AT = 116
 _PREAMBLE_73 = struct.pack(
     "116s8x4s384x", b"MATLAB 7.3 MAT-file, HDF5 schema 1.00 .".ljust(116), b"\0\2IM"
 )
@@ -37,8 +38,8 @@ _MOST_FOR_5 = 2**31 - 4096
 @contextlib.contextmanager
 def open_tree(path: Path) -> Iterator[Tree]:
     with contextlib.ExitStack() as stack:
-        if matlab.matfile_version(path)[0] < 2:
-            tree = _tree_of_5(path)
+        if (version := matlab.matfile_version(path)[0]) < 2:
+            tree = mat5.tree_of(path) if version else _tree_of_4(path)
         else:
             from gpunoise.io.containers import hdf5
 
@@ -58,36 +59,10 @@ def _flat(variable: Variable) -> Variable:
     return variable
 
 
-def _tree_of_5(path: Path) -> Tree:
-    listed = whosmat(path)
-    sizes = (
-        math.prod(shape) * np.dtype(_TYPES.get(kind, "u1")).itemsize for _, shape, kind in listed
-    )
-    require_memory(np, 2 * sum(sizes), "Save it from MATLAB with -v7.3, which is read in parts.")
-    variables: dict[str, Variable] = {}
-
-    def add(name: str, value: Any, top: Any) -> None:
-        if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
-            for key in value.dtype.names:
-                add(f"{name}/{key}", value.flat[0][key], top)
-            return
-        array = value if isinstance(value, np.ndarray) else np.array(None)
-        if array.dtype.kind == "U":
-            array = np.char.rstrip(array).reshape(array.shape if array.size != 1 else ())
-        variables[name] = replace(Variable.of_array(array), native=(value, top))
-
-    # MATLAB stores doubles in narrower types where they fit, and SciPy's way to undo that drops
-    # imaginary parts, so it is used only inside structures.
-    loaded = loadmat(path, variable_names=[name for name, _, kind in listed if kind != "struct"])
-    structs = [name for name, _, kind in listed if kind == "struct"]
-    loaded |= loadmat(path, variable_names=structs, mat_dtype=True) if structs else {}
-    for name, _, kind in listed:
-        if name in loaded and not name.startswith("__"):
-            value = loaded[name]
-            if kind in _TYPES and isinstance(value, np.ndarray) and value.dtype.kind != "c":
-                value = value.astype(_TYPES[kind], copy=False)
-            add(name, value, value)
-    return Tree(variables, native=path)
+def _tree_of_4(path: Path) -> Tree:
+    """Version 4 has only matrices, as they lie in memory."""
+    require_memory(np, 2 * path.stat().st_size, mat5.REMEDY)
+    return Tree({name: Variable.of_array(values) for name, values in loadmat(path).items()})
 
 
 def _of_73(variable: Variable) -> Variable:
@@ -111,12 +86,15 @@ def _read_block_73(path: Path, name: str, block: Block) -> Any:
 
 
 def _values(path: Path, name: str, cube: Variable, axes: Axes) -> Any:
-    if isinstance(cube.native, tuple) or len(cube.native.shape) != len(cube.shape):
+    if isinstance(cube.native, mat5.Matrix):
+        return mat5.values_of(cube.native, cube.shape, axes)
+    if cube.native is None or len(cube.native.shape) != len(cube.shape):
         return axes.to_scene(cube.whole())
-    return ContainerArray(_read_block_73, path, name, cube, axes)
+    return reader.ContainerArray(_read_block_73, path, name, cube, axes)
 
 
-read = functools.partial(read_scene, "MAT", open_tree, _values)
+read = functools.partial(reader.read_scene, "MAT", open_tree, _values)
+list_cubes = functools.partial(reader.list_cubes, open_tree)
 
 
 class MatWriter(ContainerWriter):
@@ -124,16 +102,34 @@ class MatWriter(ContainerWriter):
 
     def __init__(self, path: Path, scene: Scene) -> None:
         super().__init__(path, scene)
-        size, most = math.prod(scene.shape) * scene.dtype.itemsize, _MOST_FOR_NEW_5
+        self._choose_version()
+        # The last axis is MATLAB's slowest.
+        self.gathering_order = (2, 0, 1) if self.axes.order[-1] == 2 else (0, 1, 2)
+
+    def join(self, others: Sequence[Scene]) -> None:
+        super().join(others)
+        self._choose_version()
+
+    def _choose_version(self) -> None:
+        self.size = sum(math.prod(scene.shape) * scene.dtype.itemsize for scene in self.scenes)
+        most = _MOST_FOR_NEW_5
         if self.source and self.source.format == self.format:
             most = _MOST_FOR_5 if matlab.matfile_version(self.source.files[0])[0] < 2 else 0
-        self.is_73 = size > most
+        self.is_73 = self.size > most
         if self.is_73:
             from gpunoise.io.containers import hdf5
 
             self.save_hdf5 = hdf5.save
-        # The last axis is MATLAB's slowest.
-        self.gathering_order = (2, 0, 1) if self.axes.order[-1] == 2 else (0, 1, 2)
+
+    def finishing_bytes(self) -> int:
+        """Version 5 is put together in memory, as values, as bytes and compressed."""
+        held = self.size + self.other_bytes
+        if self.source and self.source.format == self.format:
+            held += (
+                self.source.layout.other_bytes
+                + math.prod(self.source.shape) * self.source.dtype.itemsize
+            )
+        return super().finishing_bytes() + 3 * held * (not self.is_73)
 
     def save(self, tree: Tree, path: Path) -> None:
         from_5 = isinstance(tree.native, Path)
@@ -174,40 +170,44 @@ def _as_structures(variables: dict[str, Variable]) -> dict[str, Any]:
 
 def _is_native_5(path: Path) -> bool:
     with path.open("rb") as stream:
-        return stream.read(_HEADER_BYTES)[-2:] == (b"IM" if sys.byteorder == "little" else b"MI")
+        return stream.read(HEADER_BYTES)[-2:] == (b"IM" if sys.byteorder == "little" else b"MI")
 
 
 def _for_5(variable: Variable) -> Any:
     values = variable.whole()
-    was_column = variable.native is not None and variable.native[0].shape[1:] == (1,)
+    was_column = isinstance(variable.native, mat5.Matrix) and variable.native.dims[1:] == (1,)
     return values[:, None] if was_column and values.ndim == 1 else values
 
 
 def _rewrite_5(variables: dict[str, Variable], source: Path, path: Path) -> None:
     """What has not changed is copied byte for byte, so objects and function handles survive."""
-    changed = {}
+    changed: dict[str, Any] = {}
     for name, variable in variables.items():
         if variable.changed:
             top, *fields = name.split("/")
-            changed[top] = holder = variable.native[1] if fields else _for_5(variable)
+            if not fields:
+                changed[top] = _for_5(variable)
+            elif top not in changed:
+                changed[top] = loadmat(source, variable_names=[top], mat_dtype=True)[top]
+            holder = changed[top]
             for field in fields[:-1]:
                 holder = holder.flat[0][field]
             if fields:
                 holder.flat[0][fields[-1]] = _for_5(variable)
     with source.open("rb") as stream:
-        parts = {name: part.getvalue() for name, part in matlab.varmats_from_mat(stream)}
-    header = next(iter(parts.values()))[:_HEADER_BYTES]
-    compressed = any(part[_HEADER_BYTES] == 15 for part in parts.values())  # miCOMPRESSED
+        parts = {name: part.getbuffer() for name, part in matlab.varmats_from_mat(stream)}
+    header = next(iter(parts.values()))[:HEADER_BYTES]
+    compressed = any(part[HEADER_BYTES] == 15 for part in parts.values())  # miCOMPRESSED
     for name, value in changed.items():
         savemat(
             part := io.BytesIO(), {name: value}, do_compression=compressed, long_field_names=True
         )
-        parts[name] = part.getvalue()
+        parts[name] = part.getbuffer()
     with path.open("wb") as target:
         target.write(header)
         for name, content in sorted(parts.items(), key=lambda item: item[0] == ""):
             start = target.tell()
-            target.write(memoryview(content)[_HEADER_BYTES:])
+            target.write(content[HEADER_BYTES:])
             if name == "":  # the data of objects, which the header points to
                 target.seek(_SUBSYSTEM_AT)
                 target.write(start.to_bytes(8, sys.byteorder))

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.io.containers.container import ContainerArray, ContainerWriter, read_scene
-from gpunoise.io.containers.conventions import FILL
+from gpunoise.io.containers import reader
+from gpunoise.io.containers.conventions import FILL, default_fill
 from gpunoise.io.containers.tree import Block, Tree, Variable, base_name, typed
+from gpunoise.io.containers.writer import ContainerWriter
 from gpunoise.io.libraries import require
 
 netCDF4 = require("netCDF4", "NetCDF files")
@@ -57,8 +58,26 @@ def _variable(variable: Any) -> Variable:
     read = partial(_stored, variable, dtype)
     dims, packed = variable.dimensions, tuple(variable.chunking()) if _is_packed(variable) else None
     return Variable(
-        variable.shape, dtype, read, dims, attrs, variable, portable=portable, packed=packed
+        variable.shape,
+        dtype,
+        read,
+        dims,
+        attrs,
+        variable,
+        portable=portable,
+        packed=packed,
+        default_fill=_default_fill(variable, dtype) if portable else None,
     )
+
+
+def _default_fill(variable: Any, dtype: np.dtype[Any]) -> float | None:
+    stored = np.dtype(object if variable.dtype is str else variable.dtype)
+    if FILL in variable.ncattrs() or (fill := default_fill(stored)) is None:
+        return None
+    # An unsigned type's fill is also where a detector saturates, so it counts only if it is in use.
+    if stored.kind == "u" and variable.get_fill_value() is None:
+        return None
+    return np.array(fill, stored).astype(dtype).item()
 
 
 def _is_packed(variable: Any) -> bool:
@@ -82,7 +101,8 @@ def read_block(path: Path, name: str, block: Block) -> Any:
         return _variable(file[name]).read(block)
 
 
-read = partial(read_scene, "NetCDF", open_tree, partial(ContainerArray, read_block))
+read = partial(reader.read_scene, "NetCDF", open_tree, partial(reader.ContainerArray, read_block))
+list_cubes = partial(reader.list_cubes, open_tree)
 
 
 class NetcdfWriter(ContainerWriter):
@@ -97,7 +117,6 @@ class NetcdfWriter(ContainerWriter):
         ):
             model = tree.native.data_model
         with _opened(path, "w", format=model) as file:
-            file.set_fill_off()
             for name, attrs in tree.groups.items():
                 _set_attrs(file.createGroup(_legal(name)) if name else file, attrs)
             types = {} if tree.native is None else _copy_definitions(tree, file)
@@ -154,6 +173,9 @@ def _write(file: Any, name: str, variable: Variable, types: dict[str, Any]) -> N
     fill = attrs.pop(FILL, None)
     if fill is not None and variable.is_numeric:
         fill = np.ravel(fill).astype(_datatype(variable))[0]
+    # Filling costs a pass over the values, but it is what makes an unsigned default fill count.
+    filled = old is not None and variable.dtype.kind == "u" and _default_fill(old, variable.dtype)
+    (file.set_fill_on if filled else file.set_fill_off)()
     new = file.createVariable(_legal(name), datatype, dims, fill_value=fill, **options)
     _set_attrs(new, attrs)
     if variable.is_text and not variable.shape:

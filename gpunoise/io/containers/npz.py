@@ -14,14 +14,16 @@ from gpunoise.backend.arrays import HostArray
 from gpunoise.backend.memory import require_memory
 from gpunoise.io import npy
 from gpunoise.io.axes import Axes
-from gpunoise.io.containers import notes
-from gpunoise.io.containers.container import ContainerWriter, read_scene
+from gpunoise.io.containers import notes, reader
 from gpunoise.io.containers.tree import Tree, Variable
-from gpunoise.io.lazy import blocks
+from gpunoise.io.containers.writer import ContainerWriter
+from gpunoise.io.lazy import STRIP_BYTES, LoadedWhole, blocks
+from gpunoise.io.libraries import reading
 from gpunoise.io.writer import ALL_TYPES
 
 _LOCAL_HEADER_BYTES = 30
 """Before a member's name and extra field, whose lengths are the last four of them."""
+_REMEDY = "Save it with numpy.savez, without compression, which is read in parts."
 
 
 @contextlib.contextmanager
@@ -41,27 +43,43 @@ def _variable(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Variable:
 
     @functools.cache
     def load() -> HostArray:
-        require_memory(np, member.file_size, "Save it with numpy.savez, without compression.")
+        require_memory(np, member.file_size, _REMEDY)
         with archive.open(member) as stream:
             return np.lib.format.read_array(stream)
 
     # Pickled objects are never loaded, so they are copied whole whatever their shape.
     shape = () if dtype.hasobject else shape
     dims, portable = (None,) * len(shape), dtype.kind in "biufU"
-    return Variable(shape, dtype, lambda block: load()[block], dims, {}, member, portable=portable)
+    return Variable(
+        shape,
+        dtype,
+        lambda block: load()[block],
+        dims,
+        {},
+        member,
+        portable=portable,
+        loads_whole=True,
+    )
 
 
 def _values(path: Path, name: str, cube: Variable, axes: Axes) -> Any:
     member = cube.native
     if member.compress_type != zipfile.ZIP_STORED:
-        return axes.to_scene(cube.whole())
+        load = functools.partial(_load, path.absolute(), member.filename, axes)
+        return LoadedWhole(load, axes.scene_shape(cube.shape), cube.dtype, STRIP_BYTES, _REMEDY)
     with path.open("rb") as stream:
         stream.seek(member.header_offset + _LOCAL_HEADER_BYTES - 4)
         stream.seek(int(np.frombuffer(stream.read(4), "<u2").sum()), 1)
         return npy.values_at(path, stream, axes)
 
 
-read = functools.partial(read_scene, ".npz", open_tree, _values)
+def _load(path: Path, member: str, axes: Axes) -> HostArray:
+    with reading(path), zipfile.ZipFile(path) as archive, archive.open(member) as stream:
+        return axes.to_scene(np.lib.format.read_array(stream))
+
+
+read = functools.partial(reader.read_scene, ".npz", open_tree, _values)
+list_cubes = functools.partial(reader.list_cubes, open_tree)
 
 
 class NpzWriter(ContainerWriter):

@@ -2,14 +2,17 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray
 from gpunoise.io.lazy import blocks
+from gpunoise.io.metadata import spelled
 
 Block = tuple[slice, ...]
 
@@ -30,6 +33,10 @@ class Variable:
     """False for what only its own format can hold, such as a MATLAB cell."""
     packed: tuple[int, ...] | None = None
     """The shape of its chunks, if they are compressed."""
+    loads_whole: bool = False
+    """Whether reading any of it takes all of it into memory."""
+    default_fill: float | None = None
+    """What NetCDF puts into its gaps, if it has no _FillValue."""
 
     @classmethod
     def of_array(cls, values: Any, dims: Any = None, **attrs: Any) -> "Variable":
@@ -50,9 +57,26 @@ class Variable:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.packed or (0,)) * self.dtype.itemsize
+
     def whole(self) -> HostArray:
         values = np.asarray(self.read(tuple(slice(0, size, 1) for size in self.shape)))
         return np.array(values.tolist(), str).reshape(self.shape) if self.is_text else values
+
+    def text(self) -> str:
+        """Of a variable with one string or number."""
+        return spelled(self.whole())
+
+    def with_text(self, text: str) -> "Variable":
+        return replace(self, read=np.full(self.shape, text).__getitem__, changed=True)
+
+    def unpacked(self, values: HostArray) -> HostArray:
+        """Some of its `values`, with its scale_factor and add_offset applied."""
+        if "scale_factor" not in self.attrs:
+            return values
+        return values * self.attrs["scale_factor"] + self.attrs.get("add_offset", 0)
 
     def transposed(self) -> "Variable":
         def read(block: Block) -> Any:
@@ -100,6 +124,53 @@ class Tree:
     """The attributes of each, parents first. The root is ""."""
     native: Any = None
     """The open source, if the tree is to be saved in the format that it came from."""
+    files: tuple[Path, ...] = ()
+    """The other files that its variables draw on."""
+
+    def scope(self, name: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        """The variable `name` and then each group around it, with their attributes."""
+        yield name, self.variables[name].attrs
+        while name:
+            name = name.rpartition("/")[0]
+            yield name, self.groups.get(name, {})
+
+    def attr_near(self, name: str, pattern: str) -> tuple[str, str, Any] | None:
+        """The owner, key and value of the first attribute in `scope` whose key fits `pattern`."""
+        for owner, attrs in self.scope(name):
+            for key, value in attrs.items():
+                if re.fullmatch(pattern, key, re.IGNORECASE):
+                    return owner, key, value
+        return None
+
+    def variables_near(self, name: str, pattern: str) -> list[str]:
+        """The variables whose own name fits `pattern`, those in the groups of `name` first."""
+        found = [
+            other
+            for other, variable in self.variables.items()
+            if variable.portable and re.fullmatch(pattern, base_name(other), re.IGNORECASE)
+        ]
+        groups = [f"{owner}/" for owner, _ in self.scope(name)]
+        return sorted(found, key=lambda other: -sum(map(other.startswith, groups)))
+
+    def values_near(self, name: str, pattern: str) -> HostArray | None:
+        """As a vector, from the attribute or else the variable that is nearest to `name`."""
+        if attr := self.attr_near(name, pattern):
+            return np.ravel(attr[2])
+        near = self.variables_near(name, pattern)
+        return self.variables[near[0]].whole().ravel() if near else None
+
+    def with_variables(self, variables: Mapping[str, Variable]) -> "Tree":
+        return replace(self, variables={**self.variables, **variables})
+
+    def with_attrs(self, owner: str, changes: Mapping[str, Any]) -> "Tree":
+        """With other attributes on a variable or group. A value of None removes one."""
+        variable = self.variables.get(owner)
+        before = self.groups[owner] if variable is None else variable.attrs
+        attrs = {**before, **changes}
+        attrs = {key: attrs[key] for key in attrs if key not in changes or attrs[key] is not None}
+        if variable is None:
+            return replace(self, groups=self.groups | {owner: attrs})
+        return self.with_variables({owner: replace(variable, attrs=attrs)})
 
     def for_another_format(self) -> "Tree":
         variables = {

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.io.containers.container import ContainerArray, ContainerWriter, read_scene
+from gpunoise.io.containers import reader
 from gpunoise.io.containers.conventions import FILL
 from gpunoise.io.containers.tree import Block, Tree, Variable, plain
+from gpunoise.io.containers.writer import ContainerWriter
 from gpunoise.io.libraries import require
 from gpunoise.io.writer import ALL_TYPES
 
@@ -22,6 +23,8 @@ zarr = require("zarr", "Zarr stores")
 
 _DIMS = "_ARRAY_DIMENSIONS"
 _LOSSLESS = ("blosc", "zstd", "gzip", "zlib", "lz4", "bz2", "lzma", "crc32c")
+_CHUNKS_AT_ONCE = 10
+"""Zarr's default for async.concurrency."""
 
 
 @contextlib.contextmanager
@@ -67,11 +70,17 @@ def read_block(path: Path, name: str, block: Block) -> Any:
     return zarr.open_array(path, path=name, mode="r")[block]
 
 
-read = partial(read_scene, "Zarr", open_tree, partial(ContainerArray, read_block))
+class _ZarrArray(reader.ContainerArray):
+    chunks_at_once = _CHUNKS_AT_ONCE
+
+
+read = partial(reader.read_scene, "Zarr", open_tree, partial(_ZarrArray, read_block))
+list_cubes = partial(reader.list_cubes, open_tree)
 
 
 class ZarrWriter(ContainerWriter):
     format, dtypes = "Zarr", ALL_TYPES
+    chunks_at_once = _CHUNKS_AT_ONCE
 
     def save(self, tree: Tree, path: Path) -> None:
         root = tree.native

@@ -1,0 +1,89 @@
+"""An xarray DataArray as a scene, so that its labels reach a file as a container's would."""
+
+import contextlib
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpunoise.backend.arrays import to_host
+from gpunoise.io.axes import Axes
+from gpunoise.io.backing import files_behind
+from gpunoise.io.containers.conventions import RANGE_KEYS
+from gpunoise.io.containers.cubes import wavelength_counts
+from gpunoise.io.containers.reader import ContainerArray, scene_of_tree
+from gpunoise.io.containers.tree import Block, Tree, Variable
+from gpunoise.io.scene import Scene
+
+
+def scene_of_dataarray(array: Any, channel_axis: int | str | None = None) -> Scene:
+    """A scene with the name, dimensions, coordinates and attributes of `array`. Nothing is read.
+
+    Its values are those that `array` shows, so the packing of its file is left behind. Its rows
+    are the first dimension that is not the bands, whatever that is named. `channel_axis` may name
+    a dimension.
+    """
+    tree = _tree_of(array)
+    name = next(iter(tree.variables))
+    if isinstance(channel_axis, str):
+        if channel_axis not in array.dims:
+            raise ValueError(
+                f"channel_axis is {channel_axis!r}, but the dimensions are {array.dims}."
+            )
+        channel_axis = int(array.dims.index(channel_axis))
+    axes = Axes.of_shape(array.shape, channel_axis, array.dims, wavelength_counts(tree, name))
+    values = partial(ContainerArray, partial(_read_block, array.variable), Path(name))
+    reopen: Any = partial(contextlib.nullcontext, tree)
+    return scene_of_tree("DataArray", reopen, values, tree, name, axes, files_behind(array))
+
+
+def _read_block(variable: Any, path: Path | None, name: str | None, block: Block) -> Any:
+    values = variable[block].data
+    return to_host(values.compute() if hasattr(values, "compute") else values)
+
+
+def _tree_of(array: Any) -> Tree:
+    """The cube comes first."""
+    coords = {str(name): _coordinate(coord.variable) for name, coord in array.coords.items()}
+    name = str(array.name or "cube").replace("/", "_")
+    while name in coords or name in array.dims:
+        name += "_values"
+    attrs = _attrs(array)
+    # rioxarray, and xarray with decode_coords="all", move this attribute to the encoding.
+    if (mapping := array.encoding.get("grid_mapping")) in coords:
+        attrs["grid_mapping"] = mapping
+    if auxiliary := [key for key in coords if key not in array.dims and coords[key].portable]:
+        attrs["coordinates"] = " ".join(auxiliary)
+    read = partial(_read_block, array.variable, None, None)
+    cube = Variable(array.shape, array.dtype, read, tuple(map(str, array.dims)), attrs)
+    return Tree({name: cube} | coords)
+
+
+def _coordinate(variable: Any) -> Variable:
+    """Times become numbers with units, as CF has them."""
+    coders = sys.modules["xarray"].coders
+    if variable.dtype.kind in "MO":
+        variable = coders.CFDatetimeCoder().encode(variable)
+    elif variable.dtype.kind == "m":
+        variable = coders.CFTimedeltaCoder().encode(variable)
+    dtype, portable = variable.dtype, False
+    if isinstance(dtype, np.dtype) and dtype.kind in "biufU":
+        portable = True
+    elif all(isinstance(entry, str) for entry in variable.to_numpy().flat):
+        dtype, portable = np.dtype(object), True
+    read, dims = partial(_read_block, variable, None, None), tuple(map(str, variable.dims))
+    return Variable(
+        variable.shape, np.dtype(dtype.type), read, dims, _attrs(variable), portable=portable
+    )
+
+
+def _attrs(array: Any) -> dict[str, Any]:
+    """xarray unpacks the values and leaves their valid range packed, so that is unpacked here."""
+    attrs = {str(key): value for key, value in array.attrs.items() if value is not None}
+    gain, offset = array.encoding.get("scale_factor", 1), array.encoding.get("add_offset", 0)
+    for key in RANGE_KEYS if (gain, offset) != (1, 0) else ():
+        if key in attrs and np.asarray(attrs[key]).dtype.kind in "iu":
+            attrs[key] = np.asarray(attrs[key]).astype(array.dtype) * gain + offset
+    return attrs
