@@ -56,7 +56,7 @@ def test_history_grows_by_a_line_and_stays_text(monkeypatch, ending):
     io.write(
         "a" + ending, ramp((9, 8, 3 if ending in (".png", ".jpg") else 5), "u1"), history=lines[0]
     )
-    io.write("b" + ending, io.read("a" + ending), history=lines[1])
+    io.write("b" + ending, io.read("a" + ending).with_history(lines[1]))
     io.write("c.nc", io.read("b" + ending).select(bands=[1]))
     with netCDF4.Dataset("c.nc") as file:
         assert file.getncattr("comment" if ending == ".jpg" else "history") == "\n".join(lines)
@@ -159,7 +159,7 @@ def test_a_packed_dataarray_is_saved_as_it_shows():
     with xarray.open_dataarray("a.nc") as opened:
         scene = scene_of_dataarray(opened)
         assert not opened.variable._in_memory
-        io.write("b.nc", scene)
+        io.write("b.nc", opened)
         with pytest.raises(ValueError, match="is the input"):
             io.write("a.nc", scene, overwrite=True)
     with netCDF4.Dataset("b.nc") as file:
@@ -225,3 +225,9 @@ def test_stores_netcdf_files_and_memory_maps_are_found_behind_any_wrapper():
         assert [behind(array) for array, _ in pairs] == [files for _, files in pairs]
         opened.close()
         chunked.close()
+
+
+def test_a_mapped_file_is_not_replaced_through_its_header():
+    ramp().tofile("a.img")
+    with pytest.raises(ValueError, match=r"a\.img is the input"):
+        io.write("a.hdr", np.memmap("a.img", "i2", "r", shape=(9, 8, 6)), overwrite=True)

@@ -13,6 +13,7 @@ import pytest
 import rasterio
 import xarray
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.io import loadmat, savemat
 
 from gpunoise import io
 from gpunoise.io.products import PRODUCTS
@@ -319,3 +320,18 @@ def test_neon_s_radiance_in_two_parts_is_refused():
             file[f"HARV/Radiance/Radiance{part}Part"] = cube(6, "u2")
     with pytest.raises(ValueError, match="an integer and a decimal part"):
         io.read_all("a.h5")
+
+
+@pytest.mark.parametrize("lines", [ROWS, 500])
+def test_a_header_kept_in_a_structure_places_only_a_cube_of_its_size(lines):
+    header = {
+        "lines": lines,
+        "samples": COLS,
+        "z": 2j,
+        "map_info": "{UTM, 1, 1, 500000, 4400000, 30, 30, 32, North, WGS-84}",
+    }
+    savemat("a.mat", {"cube": cube(5), "header": header})
+    io.write("b.mat", io.read("a.mat").select(*WINDOW))
+    place = io.read("b.mat").metadata.place
+    assert (place and place.resolved().transform) == (MOVED if lines == ROWS else None)
+    assert loadmat("b.mat", simplify_cells=True)["header"]["z"] == 2j

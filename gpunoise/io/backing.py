@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.io.scene import Scene
 from gpunoise.outputs import is_zarr
 
 _WRAPPERS = ("dask", "xarray", "rioxarray", "h5netcdf", "netCDF4", "zarr", "gpunoise")
@@ -29,7 +28,8 @@ def files_behind(array: Any) -> tuple[Path, ...]:
 
     A virtual dataset's sources and external storage count. An array in memory has none.
     """
-    names, seen, waiting = dict[str, None](), {}, [array]
+    # A nested list of numbers would only be walked in vain.
+    names, seen, waiting = dict[str, None](), {}, [] if isinstance(array, list) else [array]
     while waiting:
         item = waiting.pop()
         if isinstance(item, str | os.PathLike):
@@ -51,7 +51,7 @@ def _is(item: Any, module: str, kind: str) -> bool:
 
 def _held_by(item: Any) -> list[Any]:
     """Names of files, and the objects that may lead to more."""
-    if isinstance(item, Scene):
+    if _is(item, "gpunoise.io.scene", "Scene"):
         return [*item.files, item.data, item.mask]
     if isinstance(item, np.ndarray):
         return [item.base, getattr(item, "filename", None)]

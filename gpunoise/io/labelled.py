@@ -18,6 +18,11 @@ from gpunoise.io.containers.tree import Block, Tree, Variable
 from gpunoise.io.scene import Scene
 
 
+def is_dataarray(data: object) -> bool:
+    """Never imports xarray."""
+    return "xarray" in sys.modules and isinstance(data, sys.modules["xarray"].DataArray)
+
+
 def scene_of_dataarray(array: Any, channel_axis: int | str | None = None) -> Scene:
     """A scene with the name, dimensions, coordinates and attributes of `array`. Nothing is read.
 

@@ -12,4 +12,4 @@ def is_grey_ramp(colours: Any) -> bool:
     """
     colours = np.asarray(colours, float)
     ramps = np.arange(len(colours)), np.linspace(0, 255, len(colours))
-    return any(np.abs(colours - ramp[:, None]).max() <= 1 for ramp in ramps)
+    return len(colours) > 1 and any(np.abs(colours - ramp[:, None]).max() <= 1 for ramp in ramps)

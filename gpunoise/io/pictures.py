@@ -92,7 +92,7 @@ def _greys(picture: Any) -> list[int]:
         -1, 3
     )
     translucent = isinstance(picture.info.get("transparency"), bytes)
-    if not colours.size or translucent or not is_grey_ramp(colours):
+    if translucent or not is_grey_ramp(colours):
         raise ValueError("it holds palette indices; convert it to RGB")
     return colours[:, 1].tolist()
 

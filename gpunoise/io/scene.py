@@ -9,6 +9,7 @@ import numpy as np
 from gpunoise.backend.arrays import HostArray, as_array, to_host
 from gpunoise.inputs import as_cube
 from gpunoise.io.axes import Axes
+from gpunoise.io.backing import files_behind
 from gpunoise.io.embedded import Embedded
 from gpunoise.io.lazy import Buffers, LazyArray, Selection, Window, buffers_of, window_shape
 from gpunoise.io.metadata import WAVELENGTH, Metadata
@@ -55,6 +56,8 @@ class Scene:
     origin: Origin | None = None
     cut: tuple[range, range, tuple[int, ...]] | None = None
     """The rows, columns and bands of `origin` that were selected, unless all were."""
+    sources: tuple[Path, ...] = ()
+    """The files behind an array that did not come from `read`, as `files_behind` finds them."""
 
     @classmethod
     def of_array(
@@ -62,13 +65,15 @@ class Scene:
     ) -> "Scene":
         """A scene without metadata, of any array that `denoise` takes."""
         if isinstance(array, LazyArray):
-            return cls(array, array.dtype, Metadata(nodata=nodata))
+            return cls(array, array.dtype, Metadata(nodata=nodata), sources=files_behind(array))
         cube = as_cube(array, channel_axis).on(np)
         shape = cube.shape[:2] if cube.channel_axis is None else np.shape(array)
         axes = Axes.of_shape(tuple(shape), cube.channel_axis)
         mask = cube.masks[0] if cube.masks else None
         dtype = cube.values.dtype.newbyteorder("=")
-        return cls(cube.values, dtype, Metadata(nodata=nodata), mask, axes)
+        return cls(
+            cube.values, dtype, Metadata(nodata=nodata), mask, axes, sources=files_behind(array)
+        )
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -86,7 +91,7 @@ class Scene:
     @property
     def files(self) -> tuple[Path, ...]:
         """Those that the scene was read from, which no output may replace."""
-        return self.origin.files if self.origin else ()
+        return (*(self.origin.files if self.origin else ()), *self.sources)
 
     @property
     def buffers(self) -> Buffers:
@@ -147,6 +152,10 @@ class Scene:
                 "to cut the scene, or Scene.of_array for a scene without metadata."
             )
         return replace(self, data=values)
+
+    def with_history(self, line: str) -> "Scene":
+        """The same scene, with one more line in the record that its outputs carry."""
+        return replace(self, metadata=self.metadata.with_history(line))
 
     def select(
         self, rows: slice | None = None, cols: slice | None = None, bands: Any = None

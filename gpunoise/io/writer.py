@@ -27,8 +27,6 @@ class Writer:
     """About what the file takes beside the scene's values."""
     gathering_order: tuple[int, ...] = (0, 1, 2)
     """The order of the axes in which `finish` reads values fastest, if they have no place."""
-    history: str | None = None
-    """The line that this output adds. The scene's metadata already ends in it."""
     embedded = Embedded()
     """The EXIF, colours and private tags that this output will have."""
 
@@ -43,6 +41,14 @@ class Writer:
             f"{self.path.name} can hold only one of the {len(others) + 1} cubes. End its name in "
             ".h5, .nc, .zarr, .mat or .npz, or pick one with variable=."
         )
+
+    @property
+    def history(self) -> str:
+        """The lines that the scene's history has gained since it was read."""
+        fields, origin = self.scene.metadata.fields, self.scene.origin
+        key = history_key(fields)
+        before = origin.metadata.fields.get(key, "") if origin else ""
+        return fields.get(key, "").removeprefix(before.rstrip()).strip()
 
     @property
     def buffers(self) -> Buffers:

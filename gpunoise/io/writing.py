@@ -13,9 +13,9 @@ import numpy as np
 
 from gpunoise.backend.arrays import HostArray, as_array, to_host
 from gpunoise.backend.memory import require_memory
-from gpunoise.io.backing import files_behind
 from gpunoise.io.encoding import Encoder, masked_as_nodata, stored_as
 from gpunoise.io.formats import format_to_write
+from gpunoise.io.labelled import is_dataarray, scene_of_dataarray
 from gpunoise.io.lazy import Buffers, split_key, strips, window_shape
 from gpunoise.io.raw import RawArray
 from gpunoise.io.scene import Scene
@@ -74,13 +74,11 @@ def plan(
     path, likes = Path(path), [like] if isinstance(like, Scene) else like
     format = format_to_write(path, likes[0])
     kind, scenes = format.writer(), []
-    history = history and " ".join(history.splitlines())
     dtypes = dtype if isinstance(dtype, list) else [dtype] * len(likes)
     for scene, asked in zip(likes, dtypes, strict=True):
-        scene = replace(scene, metadata=scene.metadata.with_history(history)) if history else scene
+        scene = scene.with_history(history) if history else scene
         scenes.append(stored_as(scene, _dtype(kind, format.name, scene, asked)))
     writer = kind(path, scenes[0])
-    writer.history = history
     if scenes[1:]:
         writer.join(scenes[1:])
     for file in writer.files[::-1]:
@@ -173,7 +171,7 @@ def write(
     overwrite: bool = False,
     history: str | None = None,
 ) -> None:
-    """Save a `Scene` or an array, in the format that the name's ending stands for.
+    """Save a `Scene`, a DataArray or an array, in the format that the name's ending stands for.
 
     Args:
         dtype: The type to store, by default the scene's own. Integers are rounded and limited
@@ -181,9 +179,9 @@ def write(
         overwrite: Whether an existing file is replaced. The scene's own file never is.
         history: A line for the file's record of what was done, after those that it has.
     """
+    if is_dataarray(scene):
+        scene = scene_of_dataarray(scene)
     like = scene if isinstance(scene, Scene) else Scene.of_array(scene)
-    if not isinstance(scene, Scene):
-        check_output(Path(path), True, files_behind(scene))
     if isinstance(scene, np.ma.MaskedArray):
         like = masked_as_nodata(like, scene.fill_value.item())
     with create(path, like, dtype, overwrite, history) as target:

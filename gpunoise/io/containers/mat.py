@@ -7,6 +7,7 @@ import math
 import re
 import struct
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -179,21 +180,36 @@ def _for_5(variable: Variable) -> Any:
     return values[:, None] if was_column and values.ndim == 1 else values
 
 
+def _slot(arrays: dict[str, Any], name: str) -> tuple[Any, str]:
+    """What holds the array or field `name` among SciPy's `arrays`, and its key there."""
+    *outer, key = name.split("/")
+    return functools.reduce(lambda holder, field: holder[field].flat[0], outer, arrays), key
+
+
+def _structure(path: Path, top: str, variables: dict[str, Variable]) -> Any:
+    """SciPy restores the classes of narrowly stored fields only by dropping imaginary parts."""
+    names = [n for n, v in variables.items() if n.startswith(f"{top}/") and v.dtype.kind == "c"]
+    with warnings.catch_warnings():
+        if names:
+            warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
+        classed = loadmat(path, variable_names=[top], mat_dtype=True)
+    stored = loadmat(path, variable_names=[top]) if names else {}
+    for name in names:
+        holder, key = _slot(classed, name)
+        holder[key] = _slot(stored, name)[0][key]
+    return classed[top]
+
+
 def _rewrite_5(variables: dict[str, Variable], source: Path, path: Path) -> None:
     """What has not changed is copied byte for byte, so objects and function handles survive."""
     changed: dict[str, Any] = {}
     for name, variable in variables.items():
         if variable.changed:
             top, *fields = name.split("/")
-            if not fields:
-                changed[top] = _for_5(variable)
-            elif top not in changed:
-                changed[top] = loadmat(source, variable_names=[top], mat_dtype=True)[top]
-            holder = changed[top]
-            for field in fields[:-1]:
-                holder = holder.flat[0][field]
-            if fields:
-                holder.flat[0][fields[-1]] = _for_5(variable)
+            if fields and top not in changed:
+                changed[top] = _structure(source, top, variables)
+            holder, key = _slot(changed, name)
+            holder[key] = _for_5(variable)
     with source.open("rb") as stream:
         parts = {name: part.getbuffer() for name, part in matlab.varmats_from_mat(stream)}
     header = next(iter(parts.values()))[:HEADER_BYTES]

@@ -26,7 +26,7 @@ from gpunoise.io.raw import RawArray
 HEADER_BYTES = 128
 REMEDY = "Save it from MATLAB with -v7.3, which is read in parts."
 
-_COMPRESSED, _STRUCTURE, _CHARACTERS, _OPAQUE = 15, 2, 4, 17
+_COMPRESSED, _STRUCTURE, _OBJECT, _CHARACTERS, _OPAQUE = 15, 2, 3, 4, 17
 _COMPLEX, _LOGICAL = 0x800, 0x200
 _STORED = dict(zip((1, 2, 3, 4, 5, 6, 7, 9, 12, 13), "bBhHiIfdqQ", strict=True))
 _CLASSES = dict(zip(range(6, 16), "dfbBhHiIqQ", strict=True))
@@ -157,7 +157,9 @@ def _arrays(
     own = element.small("u1").tobytes().decode("latin-1")
     if not (name := name or own):  # the data of objects
         return
-    if kind == _STRUCTURE and math.prod(dims) == 1:
+    if kind in (_STRUCTURE, _OBJECT) and math.prod(dims) == 1:
+        if kind == _OBJECT:
+            element.small("u1")  # the name of its class
         length = int(element.small("i4")[0])
         end = 0
         for field in np.frombuffer(element.small("u1"), f"S{max(length, 1)}"):

@@ -69,8 +69,14 @@ class Variable:
         """Of a variable with one string or number."""
         return spelled(self.whole())
 
-    def with_text(self, text: str) -> "Variable":
-        return replace(self, read=np.full(self.shape, text).__getitem__, changed=True)
+    def with_value(self, value: str | int) -> "Variable":
+        """For a variable with one string or number."""
+        values = (
+            np.full(self.shape, str(value))
+            if self.is_text
+            else np.full(self.shape, value, self.dtype)
+        )
+        return replace(self, read=values.__getitem__, changed=True)
 
     def unpacked(self, values: HostArray) -> HostArray:
         """Some of its `values`, with its scale_factor and add_offset applied."""

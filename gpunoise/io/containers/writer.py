@@ -110,7 +110,7 @@ class ContainerWriter(Writer):
         owners = {owner: attrs for name in self._by_name for owner, attrs in tree.scope(name)}
         for owner, attrs in owners.items() if self.history else ():
             if (key := history_key(attrs)) in attrs or not owner:
-                tree = tree.with_attrs(owner, {key: appended(attrs.get(key), self.history or "")})
+                tree = tree.with_attrs(owner, {key: appended(attrs.get(key), self.history)})
         return tree
 
 

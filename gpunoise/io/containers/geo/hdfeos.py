@@ -125,7 +125,7 @@ def moved(cut: Cut) -> Edits:
         piece = text[
             (number - 1) * _PART_LENGTH : number * _PART_LENGTH if number < len(parts) else None
         ]
-        edits = {(name, None): cut.source.variables[name].with_text(piece)} | edits
+        edits = {(name, None): cut.source.variables[name].with_value(piece)} | edits
     return edits
 
 

@@ -17,6 +17,11 @@ def place_of(tree: Tree, name: str, axes: Axes) -> Found:
     numbers = [as_number(entry) for entry in split_list(fields.get("map info", ""))[1:7]]
     if len(numbers) < 6 or any(number != number for number in numbers):
         return Place(), set()
+    # A whole header may lie beside a cube that was cut from its scene by another program.
+    stated = (tree.values_near(name, key) for key in ("lines", "samples"))
+    for values, size in zip(stated, axes.spatial(tree.variables[name].shape), strict=True):
+        if values is not None and values.size == 1 and as_number(spelled(values)) != size:
+            return Place(), set()
     used = tree.variables_near(name, f"{_NAME}|{_SYSTEM}|epsg(.?code)?|proj4")
     return Place(crs_near(tree, name), envi=fields), set(used)
 
@@ -31,9 +36,22 @@ def moved(cut: Cut) -> Edits:
     edits = cut.edit(_NAME, text)
     for name in cut.source.variables_near(cut.name, _NAME)[:1]:
         if (variable := cut.source.variables[name]).is_text:
-            edits[name, None] = variable.with_text(text)
+            edits[name, None] = variable.with_value(text)
+    for key, lines in (("lines", cut.rows), ("samples", cut.cols)):
+        edits |= _counted(cut, key, len(lines))
     width, skew, left, _, height, top = place.resolved().transform or (1, 1, 0, 0, 0, 0)
     if not skew:
         extent = left, left + width * len(cut.cols), top + height * len(cut.rows), top
         edits |= cut.edit("Spatial_Extent_meters", extent)
+    return edits
+
+
+def _counted(cut: Cut, key: str, count: int) -> Edits:
+    """For the header's number of lines or samples, as an attribute or a variable."""
+    values = cut.source.values_near(cut.name, key)
+    if values is None or values.size != 1:
+        return {}
+    edits = cut.edit(key, count)
+    for name in cut.source.variables_near(cut.name, key)[:1]:
+        edits[name, None] = cut.source.variables[name].with_value(count)
     return edits
