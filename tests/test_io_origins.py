@@ -7,6 +7,7 @@ import dask.array
 import h5py
 import netCDF4
 import numpy as np
+import pandas
 import pytest
 import rasterio
 import tifffile
@@ -231,3 +232,18 @@ def test_a_mapped_file_is_not_replaced_through_its_header():
     ramp().tofile("a.img")
     with pytest.raises(ValueError, match=r"a\.img is the input"):
         io.write("a.hdr", np.memmap("a.img", "i2", "r", shape=(9, 8, 6)), overwrite=True)
+
+
+def test_pandas_own_kinds_of_coordinate_are_saved_or_named():
+    kinds = {
+        "cover": pandas.Categorical(list("aabbcc")),
+        "when": pandas.date_range("2024-01-01 01:00", periods=6, tz="Etc/GMT-1"),
+        "bins": pandas.interval_range(0, 6),
+    }
+    array = xarray.DataArray(
+        ramp(), {key: ("band", kinds[key]) for key in kinds}, ("y", "x", "band")
+    )
+    with pytest.warns(UserWarning, match="cannot hold: bins.$"):
+        io.write("a.nc", array)
+    saved = xarray.load_dataarray("a.nc")
+    assert ("".join(saved.cover.values), saved.when[0]) == ("aabbcc", np.datetime64("2024-01-01"))

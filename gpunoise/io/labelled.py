@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from gpunoise.io.containers.conventions import RANGE_KEYS
 from gpunoise.io.containers.cubes import wavelength_counts
 from gpunoise.io.containers.reader import ContainerArray, scene_of_tree
 from gpunoise.io.containers.tree import Block, Tree, Variable
+from gpunoise.io.metadata import spelled
 from gpunoise.io.scene import Scene
 
 
@@ -68,20 +70,23 @@ def _tree_of(array: Any) -> Tree:
 
 def _coordinate(variable: Any) -> Variable:
     """Times become numbers with units, as CF has them."""
-    coders = sys.modules["xarray"].coders
+    xarray = sys.modules["xarray"]
+    if not isinstance(variable.dtype, np.dtype):  # one of pandas', such as a category
+        plain = getattr(variable.dtype, "base", None) if variable.dtype.kind == "M" else None
+        values = np.asarray(variable.data, plain)
+        variable = xarray.Variable(variable.dims, values, variable.attrs)
     if variable.dtype.kind in "MO":
-        variable = coders.CFDatetimeCoder().encode(variable)
+        variable = xarray.coders.CFDatetimeCoder().encode(variable)
     elif variable.dtype.kind == "m":
-        variable = coders.CFTimedeltaCoder().encode(variable)
-    dtype, portable = variable.dtype, False
-    if isinstance(dtype, np.dtype) and dtype.kind in "biufU":
-        portable = True
-    elif all(isinstance(entry, str) for entry in variable.to_numpy().flat):
-        dtype, portable = np.dtype(object), True
-    read, dims = partial(_read_block, variable, None, None), tuple(map(str, variable.dims))
-    return Variable(
-        variable.shape, np.dtype(dtype.type), read, dims, _attrs(variable), portable=portable
-    )
+        variable = xarray.coders.CFTimedeltaCoder().encode(variable)
+    dims = tuple(map(str, variable.dims))
+    if variable.dtype.kind in "biuf":
+        read = partial(_read_block, variable, None, None)
+        return Variable(variable.shape, variable.dtype, read, dims, _attrs(variable))
+    values = variable.to_numpy()
+    if all(isinstance(entry, str | bytes) for entry in values.flat):
+        values = np.reshape([spelled(entry) for entry in values.flat], values.shape)
+    return replace(Variable.of_array(values, dims), attrs=_attrs(variable))
 
 
 def _attrs(array: Any) -> dict[str, Any]:

@@ -3,24 +3,26 @@
 import re
 from pathlib import Path
 
-_BY_GDAL = "Convert it to a GeoTIFF with gdal_translate."
-_AS_TIFF = "Save it as a TIFF."
 _NOT_READ = {
-    rb"\x0e\x03\x13\x01": ("HDF4", "Convert it with h4toh5 or gdal_translate."),
-    rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51": ("JPEG 2000", _BY_GDAL),
-    rb"EHFA_HEADER_TAG": ("ERDAS Imagine", _BY_GDAL),
-    rb"NITF0|NSIF0": ("NITF", _BY_GDAL),
-    rb"PDS_VERSION_ID": ("PDS", _BY_GDAL),
-    rb"SIMPLE  =": ("FITS", _BY_GDAL),
-    rb"GRIB": ("GRIB", _BY_GDAL),
-    rb"GIF8[79]a": ("GIF", _AS_TIFF),
-    rb"BM.{4}\0{4}": ("BMP", _AS_TIFF),
-    rb"RIFF.{4}WEBP": ("WebP", _AS_TIFF),
-    rb"ZISRAWFILE": ("Zeiss CZI", _AS_TIFF),
-    rb"NRRD000": ("NRRD", _AS_TIFF),
-    rb".{128}DICM": ("DICOM", _AS_TIFF),
-    rb"\x1f\x8b\x08": ("gzip", "Unpack it first."),
+    "Convert it with h4toh5 or gdal_translate.": {"HDF4": rb"\x0e\x03\x13\x01"},
+    "Convert it to a GeoTIFF with gdal_translate.": {
+        "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+        "ERDAS Imagine": rb"EHFA_HEADER_TAG",
+        "NITF": rb"NITF0|NSIF0",
+        "PDS": rb"PDS_VERSION_ID",
+        "FITS": rb"SIMPLE  =",
+        "GRIB": rb"GRIB",
+    },
+    "Save it as a TIFF.": {
+        "GIF": rb"GIF8[79]a",
+        "BMP": rb"BM.{4}\0{4}",
+        "WebP": rb"RIFF.{4}WEBP",
+        "Zeiss CZI": rb"ZISRAWFILE",
+        "DICOM": rb".{128}DICM",
+    },
+    "Unpack it first.": {"gzip": rb"\x1f\x8b\x08"},
 }
+"""By remedy."""
 _READ = {
     rb"II[*+]\0|MM\0[*+]": ("TIFF", ".tif", ("TIFF",)),
     rb"\x89HDF\r\n": ("HDF5", ".h5", ("HDF5", "NetCDF")),
@@ -43,6 +45,7 @@ def check(path: Path, reader: str | None) -> None:
             if reader in readers:
                 return
             raise ValueError(f"{path} is a {name} file under another name. End it in {ending}.")
-    for pattern, (name, remedy) in _NOT_READ.items():
-        if re.match(pattern, start, re.DOTALL):
-            raise ValueError(f"{path} has the format {name}, which is not read. {remedy}")
+    for remedy, patterns in _NOT_READ.items():
+        for name, pattern in patterns.items():
+            if re.match(pattern, start, re.DOTALL):
+                raise ValueError(f"{path} has the format {name}, which is not read. {remedy}")
