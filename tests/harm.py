@@ -19,9 +19,9 @@ def _smooth(rng, shape):
 
 
 def _textured(rng, shape):
-    """With detail at every scale down to a pixel or two, like ground seen from above."""
+    """With detail at every scale, like ground seen from above, or of one grain, like sand."""
     frequency = np.hypot(*np.meshgrid(*map(np.fft.fftfreq, shape), indexing="ij"))
-    spectrum = np.fft.fft2(rng.normal(size=shape)) / (frequency + 0.02) ** rng.uniform(1, 2)
+    spectrum = np.fft.fft2(rng.normal(size=shape)) / (frequency + 0.02) ** rng.choice([0, 1, 1.5])
     return _unit(gaussian_filter(np.fft.ifft2(spectrum).real, rng.uniform(0.7, 1.5)))
 
 

@@ -43,6 +43,10 @@ class Bounds:
         """Whether any band has a limit."""
         return bool(np.isfinite(self.limits).any())
 
+    def without_clipping(self, opened: HostArray) -> "Bounds":
+        """With the (2, bands) sides that are `opened` no longer clipped."""
+        return Bounds(_at(self.clipped_at, ~opened), self.truncated_at)
+
     def kept_by(self, measured: Measurements) -> "Bounds":
         """These bounds on another scene, without those that its values pass."""
         extremes, stored = measured.extremes, measured.cube.values.dtype
@@ -75,11 +79,12 @@ def has_piles(extremes: HostArray, sample: Array) -> bool:
     return int(((sample == low) | (sample == high)).sum(axis=0).max()) >= 5
 
 
-def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: HostArray) -> Bounds:
+def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: HostArray, regions: HostArray) -> Bounds:
     """Clip each side whose extreme value repeats far more often than its neighbour.
 
     Dead lines and impulses repeat too, but on their own and wherever they like. A clipped value
-    has others just inside it, or lies where the `fit` from the other bands leans its way.
+    has others just inside it, or lies where the `fit` from the other bands leans its way, or
+    fills `regions`.
     """
     xp = namespace(sample)
     if not has_piles(extremes, sample):
@@ -98,7 +103,7 @@ def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: Ho
         close = np.maximum(count_within(deviations / 4), neighbour * (count_within(deviations) > 0))
         approached = close >= pile / 20
         attached = count_within(10 * deviations) > 0
-        piled &= approached | (attached & _leans_outward(extremes, sample, fit, pile))
+        piled &= approached | regions | (attached & _leans_outward(extremes, sample, fit, pile))
     return Bounds(_at(extremes, piled), _at(extremes, np.zeros_like(piled)))
 
 
@@ -132,10 +137,10 @@ def _leans_outward(edges: HostArray, sample: Array, fit: Array, pile: HostArray)
     return -INWARD * to_host(xp.stack(leans)) > least
 
 
-def without_salt_and_pepper(
-    bounds: Bounds, extremes: HostArray, sample: Array, witness: Array, scattered: HostArray
-) -> Bounds:
-    """Open the sides on which dense impulses, and not clipped values, pile up.
+def are_salt_and_pepper(
+    extremes: HostArray, sample: Array, witness: Array, scattered: HostArray
+) -> HostArray:
+    """(2, bands): True for the `extremes` on which dense impulses, and not clipped values, pile up.
 
     Clipping strikes dark or bright pixels. A `witness` that follows the `sample`, such as the next
     band or pixel, shows whether it does. Thinner impulses are later told apart one by one.
@@ -155,8 +160,7 @@ def without_salt_and_pepper(
     fit = xp.where(absent[1], 0, witness - centres[1])
     follows = products > 0.6 * np.sqrt(squares[0] * squares[1])
     blind = scattered | ~_leans_outward(extremes, sample, fit, pile)
-    impulses = (pile > 0.1 * len(sample)) & follows & blind
-    return Bounds(_at(bounds.clipped_at, ~impulses), bounds.truncated_at)
+    return (pile > 0.1 * len(sample)) & follows & blind
 
 
 def given_bounds(bounds: Any, measured: Measurements, sample: Array) -> Bounds:

@@ -29,7 +29,7 @@ _FLATTEST, _LEAST_BLOCKS, _MOST_BLOCKS = 0.08, 16, 2500
 _BRIGHTNESS_BINS, _MOST_RISE = 6, 4.0
 _U, _V = np.indices((SIDE, SIDE)).reshape(2, -1)
 _RADIUS = np.hypot(_U, _V)
-_RINGS = np.digitize(_RADIUS, [0.5, 2.5, 3.5, 4.5, 6, 7.5, 9.5, 11.5, 13.5, 16]) - 1
+_RINGS = np.digitize(_RADIUS, [0.5, 2.5, 3.5, 4.5, 6, 7.5, 9.5, 11.5, 13.5, 15.5, 17.5]) - 1
 _RING_COUNT = _RINGS.max() + 1
 _TO_RINGS = (_RINGS == np.arange(_RING_COUNT)[:, None]) / np.bincount(_RINGS + 1)[1:, None]
 _TEXTURE_SLOPES = 2.4, 3.0, 4.0
@@ -86,6 +86,8 @@ class Floor(NamedTuple):
     """The mean of the floors at each brightness, over the floor of the whole picture."""
     span: float
     """From the darkest value to the brightest."""
+    anisotropy: float
+    """How many times the fine detail along one axis exceeds that along the other."""
 
 
 def find_floor(plane: Array) -> Floor | None:
@@ -93,7 +95,7 @@ def find_floor(plane: Array) -> Floor | None:
     xp, (rows, cols) = namespace(plane), plane.shape
     if min(rows, cols) < 2 * SIDE:
         return None
-    step = max(SIDE // 2, int((rows * cols / _MOST_BLOCKS) ** 0.5))
+    step = max(SIDE // (2 if rows * cols > 128**2 else 4), int((rows * cols / _MOST_BLOCKS) ** 0.5))
     down, across = (
         xp.asarray(np.arange(0, side - SIDE + 1, step)[:, None] + np.arange(SIDE))
         for side in plane.shape
@@ -118,6 +120,7 @@ def find_floor(plane: Array) -> Floor | None:
         spectrum = (halves[0][chosen[1]].mean(axis=0) + halves[1][chosen[0]].mean(axis=0)) / 2
     detail = np.diff(blocks[chosen[0]], axis=2).reshape(count, -1).astype(np.float64) ** 2
     kurtosis = np.mean((detail / np.maximum(detail.mean(axis=1, keepdims=True), 1e-300)) ** 2)
+    down, across = (squares[chosen[0]][:, (along >= 5) & (other <= 2)].mean() for along, other in ((_U, _V), (_V, _U)))
     middle = (halves[1] / np.maximum(spectrum, 1e-30))[:, 3:7].mean(axis=1)
     floors = [
         middle[alike[np.argsort(gates[0][alike])[: max(len(alike) // 4, 4)]]].mean()
@@ -125,7 +128,7 @@ def find_floor(plane: Array) -> Floor | None:
     ]
     rise = np.mean(np.clip(floors, 1, _MOST_RISE))
     return Floor(
-        spectrum, float(kurtosis), float(np.mean(gates[0] + gates[1] > 8)), float(rise), span
+        spectrum, float(kurtosis), float(np.mean(gates[0] + gates[1] > 8)), float(rise), span, float(max(down, across) / max(min(down, across), 1e-30))
     )
 
 
@@ -144,6 +147,12 @@ def fit_blurs(spectrum: HostArray, widths: int = _FINE, most: float = np.inf) ->
     shares = nnls(columns * (trust / spectrum)[:, None], trust)[0][: len(WIDTHS)]
     shares[widths:] = 0
     return shares
+
+
+def most_white(spectrum: HostArray) -> float:
+    """The variance of the white noise that a floor with this `spectrum` has room for."""
+    is_level = spectrum[5:8].mean() < 1.5 * spectrum[-2:].mean()
+    return np.inf if is_level else float(fit_blurs(spectrum)[0])
 
 
 def ring_spectrum(shares: HostArray) -> HostArray:

@@ -12,16 +12,18 @@ from gpunoise.inputs import Cube
 from gpunoise.noise import grain
 from gpunoise.noise.brightness import BlockTable
 from gpunoise.noise.counts import counts_law, lattice_step
-from gpunoise.noise.factors import LAGS, lags_of, settle_factors
+from gpunoise.noise.factors import LAGS, lags_of
 from gpunoise.noise.gated_dct import gated_dct_levels
-from gpunoise.noise.levels import VERY_FEW_BANDS, unexplained_levels
+from gpunoise.noise.levels import regress
 from gpunoise.noise.planes import MIN_SIDE, measure_planes
 from gpunoise.noise.variance import VarianceLaw
 
 _LAW_PIXELS = 1 << 18
-_SAME_NOISE = 0.03
-"""If all but one principal picture have less than this share of the noise, the bands are copies."""
-_MOST_KURTOSIS = 4.5
+_SAME_NOISE = 0.003
+"""If all but one principal picture have less than this share of the noise's variance, the bands are copies."""
+_SHARE_ROUNDS = 4
+_WHITE_SLACK = 1.3
+_MOST_KURTOSIS, _MOST_ANISOTROPY = 4.5, 4.0
 _LEAST_GRAIN = 2.5
 """How many times the finest detail's variance the middle frequencies of grain have."""
 _LEAST_STRUCTURE = 0.1
@@ -88,7 +90,16 @@ def picture_noise(picture: Array, levels: HostArray) -> PictureNoise:
     if (law := blocks.rising_law()) is not None:
         law = _under_the_floor(law.where(np.isfinite(law.terms[0]), white.law), picture, blocks)
         white = replace(white, law=law, variance=blocks.mean_of(law))
-    return _with_grain(picture, bool((steps > 0).all())) or _across_bands(white, picture)
+    grainy = _with_grain(picture, bool((steps > 0).all()))
+    return grainy or _across_bands(white if law is not None else _without_texture(white, picture), picture)
+
+
+def _without_texture(noise: PictureNoise, picture: Array) -> PictureNoise:
+    """A spectrum that still falls at the finest detail leaves room for only so much white noise."""
+    floors = [grain.find_floor(picture[:, :, band]) for band in range(picture.shape[2])]
+    most = [np.inf if floor is None else _WHITE_SLACK * grain.most_white(floor.spectrum) for floor in floors]
+    variance = np.minimum(noise.variance, most)
+    return replace(noise, law=VarianceLaw.constant(variance), variance=variance)
 
 
 def moments(picture: Array, known: Array) -> tuple[HostArray, HostArray]:
@@ -112,7 +123,7 @@ def stabilised(picture: Array, law: VarianceLaw) -> Array:
 
 
 def _across_bands(noise: PictureNoise, picture: Array) -> PictureNoise:
-    """Texture inflates a band's own level, but hardly those of the faint principal pictures."""
+    """Texture inflates a band's own level, but far less that of what other bands cannot predict of it."""
     xp, bands = namespace(picture), picture.shape[2]
     if bands == 1 or not (noise.law.terms[0] > 0).all():
         return noise
@@ -121,21 +132,19 @@ def _across_bands(noise: PictureNoise, picture: Array) -> PictureNoise:
     if (pixels := int(whole.sum())) < 4 * bands:
         return noise
     mean, covariance = moments(xp.where(whole, stable, 0), xp.broadcast_to(whole, stable.shape))
-    axes = np.linalg.eigh(covariance)[1][:, ::-1]
-    relative = picture_levels(
-        (stable - xp.asarray(mean.astype(stable.dtype))) @ xp.asarray(axes.astype(stable.dtype))
-    )
-    if np.isnan(relative).any():
+    energies, axes = np.linalg.eigh(covariance)
+    if energies[-2] < _SAME_NOISE and (np.abs(axes[:, -1]) * bands**0.5 > 0.7).all():
+        return replace(noise, lags=lags_of(np.sign(np.outer(axes[:, -1], axes[:, -1]))))
+    spread = np.sqrt(np.diag(covariance))
+    filters = regress(covariance / np.outer(spread, spread), pixels)[1] * spread / spread[:, None]
+    centred = stable - xp.asarray(mean.astype(stable.dtype))
+    floors = picture_levels(centred @ xp.asarray(filters.astype(stable.dtype))) ** 2
+    if not (floors > 0).all():
         return noise
-    if relative[1:].max() < _SAME_NOISE * relative[0] and relative[0] > 1:
-        return replace(noise, lags=lags_of(np.sign(np.outer(axes[:, 0], axes[:, 0]))))
-    unexplained = unexplained_levels(covariance, pixels)
-    if bands >= VERY_FEW_BANDS and np.median(unexplained) < 1:
-        start = covariance, pixels, unexplained, noise.lags
-        unexplained = settle_factors(
-            *start, bands // 2 - 1, (0, unexplained**2), learn_lags=False
-        ).levels
-    share = np.minimum(np.clip(np.max(relative[bands // 2 :]), 0.5, 1), unexplained) ** 2
+    # A residual holds its band's noise, and some of each band's that predicted it.
+    share = np.ones(bands)
+    for _ in range(_SHARE_ROUNDS):
+        share = np.minimum(share * floors / (share @ filters**2), 1)
     return replace(noise, law=noise.law.scaled(share), variance=noise.variance * share)
 
 
@@ -180,7 +189,7 @@ def _with_grain(picture: Array, is_quantised: bool) -> PictureNoise | None:
 
 def _is_grain(floor: grain.Floor | None, is_quantised: bool) -> bool:
     """Whether a `floor` is noise that neighbours share, and not white noise or fine texture."""
-    if floor is None or floor.kurtosis > _MOST_KURTOSIS:
+    if floor is None or floor.kurtosis > _MOST_KURTOSIS or floor.anisotropy > _MOST_ANISOTROPY:
         return False
     fitted = grain.ring_spectrum(grain.fit_blurs(floor.spectrum))
     if not fitted[3] > _LEAST_GRAIN * fitted[-1]:

@@ -105,7 +105,7 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
     covariance = to_host(values.T @ values / xp.sqrt(counts[:, None] * counts))
     spread = np.sqrt(np.diag(covariance))
     spread = np.where(spread > 1e-12, spread, 1.0)
-    residual, filters = _regress(covariance / np.outer(spread, spread), len(sample))
+    residual, filters = regress(covariance / np.outer(spread, spread), len(sample))
 
     # What the others cannot explain is still signal if it is smooth along rows and columns.
     few = in_pictures.thinned(_SMOOTHNESS_PIXELS)
@@ -138,10 +138,10 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
 def unexplained_levels(covariance: HostArray, pixels: int) -> HostArray:
     """What the other bands cannot predict of each: more than its noise, if that is its own."""
     spread = np.sqrt(np.maximum(np.diag(covariance), 1e-30))
-    return _regress(covariance / np.outer(spread, spread), pixels)[0] * spread
+    return regress(covariance / np.outer(spread, spread), pixels)[0] * spread
 
 
-def _regress(correlation: HostArray, pixels: int) -> tuple[HostArray, HostArray]:
+def regress(correlation: HostArray, pixels: int) -> tuple[HostArray, HostArray]:
     """Regress each band on as many others as the pixels support.
 
     Returns the residuals' deviations, and the matrix that turns spectra into residuals.

@@ -9,10 +9,10 @@ from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.engine.bands import Measurements, PixelSample
 from gpunoise.engine.line_table import LineTable
 from gpunoise.methods.auto.standard import KnownFaults, StandardCube, on_lines
-from gpunoise.noise.bounds import Bounds, find_clipping, has_piles, without_salt_and_pepper
+from gpunoise.noise.bounds import Bounds, find_clipping, has_piles, are_salt_and_pepper
 from gpunoise.noise.counts import counts_law, lattice_step
 from gpunoise.noise.elements import ElementNoise
-from gpunoise.noise.faults.stuck import are_scattered, find_stuck_values
+from gpunoise.noise.faults.stuck import are_scattered, fill_regions, find_stuck_values
 from gpunoise.noise.grain import WHITE
 from gpunoise.noise.levels import FLOAT32_RANGE, NOISE_FLOOR, VERY_FEW_BANDS, first_levels
 from gpunoise.noise.model import NoiseModel
@@ -135,11 +135,13 @@ def _repeated_values(
     if has_piles(measured.extremes, sample):
         beside = neighbours()[0]
         filled = xp.where(xp.isnan(beside), xp.asarray(units.offset.astype(beside.dtype)), beside)
-        bounds = find_clipping(measured.extremes, sample, filled, units.scale)
+        regions = fill_regions(measured.extremes, sample, neighbours())
+        bounds = find_clipping(measured.extremes, sample, filled, units.scale, regions)
     if bounds.any:
         witness = sample.take(xp.abs(xp.arange(cube.bands) - 1), axis=1) if related else beside
         scattered = are_scattered(bounds.clipped_at, sample, neighbours()) & (not related)
-        bounds = without_salt_and_pepper(bounds, measured.extremes, sample, witness, scattered)
+        impulses = are_salt_and_pepper(measured.extremes, sample, witness, scattered)
+        bounds = bounds.without_clipping(impulses & ~regions)
     if given is not None:
         bounds = _with_given_bounds(bounds, given, measured)
     stuck = find_stuck_values(sample, bounds.clipped_at)

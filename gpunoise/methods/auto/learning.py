@@ -51,6 +51,7 @@ class NoiseLearner:
         self.sample = GridSample(self.cube, look.noise.spread)
         self.noise = replace(look.noise, information=np.maximum(self.sample.observed, 0.02))
         self._lags, self._lower = np.zeros((LAGS, self.cube.bands)), np.ones(self.cube.bands)
+        self._floors = self.noise.law.terms[0]
         self._seek_impulses_in = 0 if self.sample.complete else 1
         """The round, once gaps no longer pass for them."""
         self._has_impulses = np.zeros(self.cube.bands, bool)
@@ -66,6 +67,8 @@ class NoiseLearner:
             factors, moments, moved = self._update_subspace(destripe)
             model, jumped = self._update_noise(done, factors, moments)
             deviation = np.sqrt(self.noise.variance)
+            import os
+            if os.environ.get('LRN'): print(done,factors.rank,'lev',np.median(factors.levels),'dev',np.median(deviation),'terms',np.median(self.noise.law.terms,axis=1),'dark',np.median(self.noise.law.dark*cube.units.scale+cube.units.offset),'share',np.median(self.noise.share),self.noise.share.max(),'info',np.median(self.noise.information),moved,self._lags.any())
             state = np.stack([moments.mean, np.sqrt(np.maximum(moments.variance, 0)), deviation])
             if before is None:
                 agreed = np.abs(np.log(deviation / factors.levels)).max() < 0.15
@@ -135,7 +138,9 @@ class NoiseLearner:
             if not noise.depends_on_signal:
                 noise = replace(noise, law=replace(noise.law, dark=dark))
                 model = PixelModel(self.cube, model.mean, model.loadings, noise, root)
-        sums = sample.weigh(model)
+        # Weights from a very different law would misstate how sure each prediction is.
+        floors, self._floors = self._floors, noise.law.terms[0]
+        sums = sample.weigh(model, afresh=bool(np.median(floors / self._floors) > 3))
         if done == 0 and sample.complete:
             noise = self._with_truncation(noise, model)
         found = self._dense_impulses(model, noise, sums) if done == self._seek_impulses_in else None
@@ -166,6 +171,7 @@ class NoiseLearner:
         if self._has_impulses.any():
             suspect |= noise.variance > 2 * np.median(noise.variance[self._has_impulses])
         suspect &= ~self._has_impulses & np.isinf(noise.bounds.limits).all(axis=0)
+        suspect &= np.isinf(self.look.most_variance)  # a band with a picture of its own
         # Impulses that leave a band fairly clean stand out, and EM finds them.
         suspects = np.flatnonzero(suspect & (noise.spread**2 < 25 * noise.variance))
         if not len(suspects) or sample.pixels < 500 or model.rank > cube.bands // 3:

@@ -16,8 +16,11 @@ from gpunoise.noise.faults.isolated_impulses import find_impulses, local_medians
 from gpunoise.noise.faults.picture_stripes import find_stripes
 from gpunoise.noise.in_pictures import PictureNoise, excerpt, moments, picture_levels, picture_noise
 from gpunoise.noise.variance import VarianceLaw
+from gpunoise.ops.quantiles import order_statistics
 
 _MOST_CLIPPED = 0.15
+_MOST_OVER_STRAYING = 2.5
+"""Over the median distance from a bound of the values that noise moves off ground on it."""
 _JUDGED_PIXELS = 1 << 16
 
 
@@ -55,6 +58,8 @@ class PictureLearner:
                 picture.values = picture.values - self.xp.expand_dims(cube.send(offsets), 1 - axis)
                 levels = self._levels()
 
+        if noise.bounds.any:
+            levels = np.fmin(levels, self._most_at_bounds(noise))
         found = picture_noise(self._usable_values(), levels)
         law = self._plausible(found, noise)
         mean, covariance = moments(picture.values, picture.known)
@@ -110,6 +115,21 @@ class PictureLearner:
             share = (share + neighbour_sums(share)) / 9
         usable = self.usable & (share < _MOST_CLIPPED)
         self.usable = self.xp.where(usable.mean(axis=(0, 1)) > 0.1, usable, self.usable)
+
+    def _most_at_bounds(self, noise: ElementNoise) -> HostArray:
+        """The most noise that each band can have, by how far values stray from a clipped ground.
+
+        Where all flat ground is clipped, as the paper under text is, no block shows the noise.
+        """
+        values = excerpt(self.picture.values, _JUDGED_PIXELS)
+        medians, most = local_medians(values)[0].reshape(-1, self.cube.bands), []
+        values = values.reshape(medians.shape)
+        for bound in self.cube.send(noise.bounds.clipped_at):
+            on_ground = medians == bound
+            strayed = on_ground & (values != bound)
+            (middle,) = order_statistics(self.xp.abs(values - bound), strayed, (0.5,))
+            most.append(np.where(to_host(strayed.sum(axis=0)) > 0.05 * len(values), _MOST_OVER_STRAYING * middle, np.nan))
+        return np.fmin(*most)
 
     def _usable_values(self) -> Array:
         values = self.picture.values

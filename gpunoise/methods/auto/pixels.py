@@ -126,6 +126,9 @@ class PixelModel:
         """The fit to spectra with gaps, before anything is known of their outliers."""
         xp, absent = self.xp, self.xp.isnan(data)
         weight, values = ~absent * self._unsorted, xp.where(absent, 0, _less(data, shift))
+        if self.noise.depends_on_signal:
+            filled = xp.where(absent, self._mean, values)
+            weight /= self.relative_variance(self.project(filled))[:, None]
         fit = self.fit(weight, target := weight * values)
         # A gross outlier drags the fit so far that all bands would seem outliers, so it goes first.
         misfit = xp.abs(values - fit.signal)

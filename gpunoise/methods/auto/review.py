@@ -14,6 +14,8 @@ from gpunoise.methods.auto.learning import GridFit
 from gpunoise.methods.auto.pixels import PixelModel
 from gpunoise.methods.auto.standard import StandardCube
 from gpunoise.noise import grain
+from gpunoise.noise.elements import ElementNoise
+from gpunoise.noise.levels import BandUnits
 from gpunoise.noise.factors import colouring
 from gpunoise.noise.faults.lone_values import DENSE
 from gpunoise.noise.gated_dct import gated_dct_levels
@@ -60,6 +62,10 @@ def review(blocks: StandardCube, fit: GridFit) -> Review:
     left = blocks.send(np.maximum(1 - model.leverage, 0.05) * model.exposure)
     scores = (data - signal) / xp.sqrt(noise.law.at(signal) * left)
     faults = _fault_share(scores, claimed)
+    if (dense := faults >= DENSE).any():
+        # Impulses pull a band towards their own mean, which leaves a part of its signal behind.
+        agreement = _agreement_of_neighbours(_without_part(data, signal))
+        faults = np.where(dense & (agreement > np.median(agreement) + 2 * _SCENE_LIKE), 0, faults)
     # Near a bound the noise is cut short, and in the dark the law is least sure.
     deviation = xp.sqrt(noise.law.at(signal))
     if noise.bounds.any:
@@ -89,6 +95,7 @@ def review(blocks: StandardCube, fit: GridFit) -> Review:
         floors = gated_dct_levels(planes, stride=SIDE // 4) / np.sqrt(max(finest, 0.05))
         share[suspects] = np.where(floors < _CLEARLY_LESS, np.maximum(floors, 1e-3) ** 2, 1)
     holds_scene = smooth or np.mean(share < 1) > 0.25
+    share = np.minimum(share, _share_of_speckle(noise, blocks.units))
     import os
 
     if os.environ.get("DBG"):
@@ -140,6 +147,25 @@ def _pixel_correlation(scores: Array, adjacent: list[HostArray], freedom: int) -
         # The median over bands passes over those with stripes, or with pictures of their own.
         found[axis] = np.sin(np.pi / 2 * np.median(agree / np.maximum(count, 1), axis=1))
     return found * (found > _LEAST_PIXEL_CORRELATION)
+
+
+def _share_of_speckle(noise: ElementNoise, units: BandUnits) -> HostArray:
+    """Speckle is the same share of the signal in all bands. What one has beyond that is its own."""
+    power = (noise.signal_mean + units.offset / units.scale) ** 2 + noise.signal_variance
+    relative = noise.variance / np.maximum(power, 1e-30)
+    usual = np.median(relative)
+    is_speckle = noise.depends_on_signal and np.mean(np.abs(relative / usual - 1) < 0.2) > 0.7
+    return np.where(is_speckle & (relative > 1.5 * usual), usual / relative, 1)
+
+
+def _without_part(data: Array, signal: Array) -> Array:
+    """Each band of `data` less its regression on `signal`, with a mean square of 1."""
+    xp, absent = namespace(data), namespace(data).isnan(data)
+    count = xp.maximum((~absent).sum(axis=(0, 1)), 1).astype(data.dtype)
+    data, signal = (xp.where(absent, 0, part) for part in (data, signal))
+    data, signal = ((part - part.sum(axis=(0, 1)) / count) * ~absent for part in (data, signal))
+    rest = data - signal * (data * signal).sum(axis=(0, 1)) / ((signal * signal).sum(axis=(0, 1)) + 1e-30)
+    return rest / xp.sqrt((rest * rest).sum(axis=(0, 1)) / count + 1e-30)
 
 
 def _agreement_of_neighbours(scores: Array) -> HostArray:

@@ -10,7 +10,7 @@ from gpunoise.methods.tucker.search import MAX_ROUNDS, SETTLED, Search, Trial
 from gpunoise.methods.tucker.settings import Settings
 from gpunoise.methods.tucker.spectral import Start, fit_pixels
 from gpunoise.noise.bounds import find_clipping, find_truncation, given_bounds
-from gpunoise.noise.faults.stuck import drop_stuck, find_stuck_values
+from gpunoise.noise.faults.stuck import drop_stuck, fill_regions, find_stuck_values
 from gpunoise.noise.mixture import MixturePosterior
 from gpunoise.ops.responsibilities import responsibilities
 
@@ -19,14 +19,16 @@ COMPONENTS = 4
 
 def find_start(measured: Measurements, settings: Settings) -> Start:
     """The spectral model that the sample supports best."""
-    sample = measured.sample().read()
+    pixels = measured.sample()
+    sample = pixels.read()
     search = Search(measured, sample, settings)
     trial = search.first_trial()
     if settings.bounds is None or settings.bounds_are_found:
         # In standard units, an element's posterior variance is its leverage on its own fit.
         from_others = search.restore(replace(trial, fit=trial.fit - trial.variance * trial.data))
         # Even a model without bounds must not take clipped values for stuck ones.
-        bounds = find_clipping(measured.extremes, sample, from_others, trial.deviations)
+        regions = fill_regions(measured.extremes, sample, [each.read() for each in pixels.neighbours()])
+        bounds = find_clipping(measured.extremes, sample, from_others, trial.deviations, regions)
     else:
         bounds = given_bounds(settings.bounds, measured, sample)
     stuck = np.full(measured.extremes.shape, np.nan)

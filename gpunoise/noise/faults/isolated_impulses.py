@@ -110,7 +110,8 @@ def find_impulses(picture: Array, extremes: HostArray) -> tuple[HostArray, HostA
         [between * (counts - at_ends), (on_both | between | (on_ends & both_ways)) * at_ends]
     )
     # Salt and pepper often strike all colours at once.
-    return found * (lonely & (independent | on_both)) / len(values), rough
+    # A band without noise, such as one of flags, has no faults either.
+    return found * (lonely & (independent | on_both) & (rough > 0)) / len(values), rough
 
 
 def _show_one_scene(medians: Array) -> bool:

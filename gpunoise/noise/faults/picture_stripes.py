@@ -7,6 +7,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.noise.faults import stripes
 
 _LEAST_STRIPES = 5
+_MOST_SCATTER = 5
 
 
 def find_stripes(picture: Array, levels: HostArray, axis: int) -> HostArray | None:
@@ -36,4 +37,9 @@ def stripes_in(seen: stripes.LineMeans, levels: HostArray) -> HostArray | None:
     striped = (np.sum(runs, axis=0) >= max(_LEAST_STRIPES, 0.02 * lines)) & (
         np.min(runs, axis=0) >= np.maximum(np.max(runs, axis=0) / 4, 2)
     )
+    # A stripe is the same all along. Lines that differ the more, the more they stand out, are scene.
+    order = np.argsort(np.abs(evidence.offsets), axis=0)
+    scatter = np.take_along_axis(profiles.var(axis=0), order, axis=0)
+    strongest = max(lines // 20, _LEAST_STRIPES)
+    striped &= np.median(scatter[-strongest:], axis=0) < _MOST_SCATTER * np.median(scatter[: lines // 2], axis=0)
     return stripes.shrink_offsets(evidence) * striped * levels if striped.any() else None

@@ -10,6 +10,9 @@ from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.noise.samples import counts_around
 from gpunoise.ops.quantiles import sorted_bands
 
+_AT_RANDOM, _IN_REGIONS = 0.08, 0.4
+_MOST_STUCK = 0.6
+"""A value that fills more of a band is its background."""
 _LEAST_DISTINCT = 32
 """Coarser bands repeat their values anyway."""
 
@@ -36,6 +39,7 @@ def find_stuck_values(sample: Array, clipped_at: HostArray) -> HostArray:
     ):
         below, pile, above = counts_around(sample, value)
         piled = pile >= 8 * np.maximum(np.maximum(below, above), 1)
+        piled &= pile < _MOST_STUCK * len(sample)
         found.append(np.where(piled, to_host(xp.where(varied, value, np.nan)), np.nan))
     values = np.stack(found).astype(np.float64)
     return np.where((values == clipped_at[0]) | (values == clipped_at[1]), np.nan, values)
@@ -56,16 +60,30 @@ def drop_stuck(values: Array, stuck: Array) -> None:
     namespace(values).copyto(values, np.nan, where=stuck_elements(values, stuck))
 
 
-def are_scattered(stuck: HostArray, sample: Array, neighbours: list[Array], or_in_lines: bool = False) -> HostArray:
-    """Which of `stuck` are hardly more common beside themselves than anywhere else.
+def clumping(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
+    """(neighbours, 2, bands): how far each of `values` is more common beside itself than elsewhere.
 
-    With `or_in_lines`, that need hold along only one axis, as it does among dead lines.
+    It is 0 for one that falls at random, and 1 for one that fills regions. Chance is taken off.
     """
-    xp, scattered = namespace(sample), []
-    for value in xp.asarray(stuck.astype(sample.dtype)):
+    xp, found = namespace(sample), []
+    if not neighbours:
+        return np.zeros((1, *values.shape))
+    for value in xp.asarray(values.astype(sample.dtype)):
         hit = sample == value
-        pairs = [(hit & (other == value)).sum(axis=0) for other in neighbours]
-        count, *pairs = to_host(xp.stack([hit.sum(axis=0), *pairs]))
-        usual = count * (1.5 * count / len(sample) + 0.05)
-        scattered.append((np.min if or_in_lines else np.max)(pairs, axis=0) < usual + 2 * np.sqrt(usual))
-    return np.stack(scattered) & np.isfinite(stuck)
+        counts = [[(part & ~xp.isnan(other)).sum(axis=0) for part in (hit & (other == value), hit, ~xp.isnan(sample))] for other in neighbours]
+        pairs, hits, known = to_host(xp.stack([xp.stack(each) for each in counts])).swapaxes(0, 1)
+        share = hits / np.maximum(known, 1)
+        excess = pairs - hits * share - 2 * np.sqrt(hits * share * (1 - share) + 1)
+        found.append(excess / np.maximum(hits * (1 - share), 1))
+    return np.stack(found, axis=1)
+
+
+def are_scattered(values: HostArray, sample: Array, neighbours: list[Array], or_in_lines: bool = False) -> HostArray:
+    """Which of the (2, bands) `values` strike lone pixels, or with `or_in_lines` also thin lines."""
+    least_or_most = np.min if or_in_lines else np.max
+    return (least_or_most(clumping(values, sample, neighbours), axis=0) < _AT_RANDOM) & np.isfinite(values)
+
+
+def fill_regions(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
+    """Which of the (2, bands) `values` lie side by side along both axes, as in saturation."""
+    return clumping(values, sample, neighbours).min(axis=0) > _IN_REGIONS
