@@ -27,6 +27,7 @@ No weight then grows without limit where the noise seems to vanish.
 _MOST_GAIN = 3.5
 """A longer step from a band that tells little would overshoot, and the rounds would diverge."""
 _FIRST_SHARE = 1e-4
+_LONGEST_STEP = 30.0
 _LEAST_VARIATION = 0.12
 """The relative deviation of the variance over a scene from which on the curve is worth having."""
 
@@ -154,11 +155,11 @@ class ElementNoise:
         )
         law = VarianceLaw(self.law.dark, terms * scale / self.spread ** np.c_[0:3])
         rising = law.terms[1:].any(axis=0)
-        law = law.floored(rising * _MARGIN * law.at(dim))
+        law = law.floored(rising * np.maximum(_MARGIN * law.at(dim), self.law.terms[0] / _LONGEST_STEP**2))
 
         # No step shrinks the variance more than thirtyfold: the fit may have overfitted.
         mean = replace(self, law=law).variance
-        bounded = np.clip(mean, np.maximum(least, self.variance / 30), np.maximum(most, least))
+        bounded = np.clip(mean, np.maximum(least, self.variance / _LONGEST_STEP), np.maximum(most, least))
         kept = law.scaled(bounded / np.where(mean > 0, mean, 1))
         return replace(
             self, law=kept.where(rising, replace(law, terms=np.outer([1, 0, 0], bounded)))

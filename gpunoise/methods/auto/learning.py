@@ -140,7 +140,9 @@ class NoiseLearner:
                 model = PixelModel(self.cube, model.mean, model.loadings, noise, root)
         # Weights from a very different law would misstate how sure each prediction is.
         floors, self._floors = self._floors, noise.law.terms[0]
-        sums = sample.weigh(model, afresh=bool(np.median(floors / self._floors) > 3))
+        if np.median(floors / self._floors) > 3:
+            sample.weigh(model, afresh=True)
+        sums = sample.weigh(model)
         if done == 0 and sample.complete:
             noise = self._with_truncation(noise, model)
         found = self._dense_impulses(model, noise, sums) if done == self._seek_impulses_in else None
