@@ -79,12 +79,12 @@ def has_piles(extremes: HostArray, sample: Array) -> bool:
     return int(((sample == low) | (sample == high)).sum(axis=0).max()) >= 5
 
 
-def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: HostArray, regions: HostArray) -> Bounds:
+def find_clipping(extremes: HostArray, sample: Array, fits: list[Array], deviations: HostArray, regions: HostArray) -> Bounds:
     """Clip each side whose extreme value repeats far more often than its neighbour.
 
     Dead lines and impulses repeat too, but on their own and wherever they like. A clipped value
-    has others just inside it, or lies where the `fit` from the other bands leans its way, or
-    fills `regions`.
+    has others just inside it, or fills `regions`, or lies where one of the `fits` leans its way,
+    such as the next pixel or band.
     """
     xp = namespace(sample)
     if not has_piles(extremes, sample):
@@ -103,7 +103,8 @@ def find_clipping(extremes: HostArray, sample: Array, fit: Array, deviations: Ho
         close = np.maximum(count_within(deviations / 4), neighbour * (count_within(deviations) > 0))
         approached = close >= pile / 20
         attached = count_within(10 * deviations) > 0
-        piled &= approached | regions | (attached & _leans_outward(extremes, sample, fit, pile))
+        leaning = np.any([_leans_outward(extremes, sample, fit, pile) for fit in fits], axis=0)
+        piled &= approached | regions | (attached & leaning)
     return Bounds(_at(extremes, piled), _at(extremes, np.zeros_like(piled)))
 
 
@@ -124,7 +125,7 @@ def _falls_like_counts(sample: Array, extremes: HostArray, neighbour: HostArray)
 
 def _leans_outward(edges: HostArray, sample: Array, fit: Array, pile: HostArray) -> HostArray:
     """Whether `fit` is nearer to each edge where the sample is on it, by more than chance."""
-    xp, observed = namespace(sample), ~namespace(sample).isnan(sample)
+    xp, observed = namespace(sample), ~namespace(sample).isnan(sample + fit)
 
     def mean_over(values: Array, chosen: Array) -> Array:
         return xp.where(chosen, values, 0).sum(axis=0) / xp.maximum(chosen.sum(axis=0), 1)
@@ -132,7 +133,7 @@ def _leans_outward(edges: HostArray, sample: Array, fit: Array, pile: HostArray)
     signal = fit.astype(np.float64)
     signal -= mean_over(signal, observed)
     spread = np.sqrt(to_host(mean_over(signal * signal, observed)))
-    leans = [mean_over(signal, sample == edge) for edge in xp.asarray(edges.astype(sample.dtype))]
+    leans = [mean_over(signal, (sample == edge) & observed) for edge in xp.asarray(edges.astype(sample.dtype))]
     least = spread * np.maximum(0.3, 3 / np.sqrt(np.maximum(pile, 1)))
     return -INWARD * to_host(xp.stack(leans)) > least
 

@@ -5,7 +5,7 @@ or else an outlier: uniform over a box, or on a clipping bound.
 """
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -26,8 +26,11 @@ No weight then grows without limit where the noise seems to vanish.
 """
 _MOST_GAIN = 3.5
 """A longer step from a band that tells little would overshoot, and the rounds would diverge."""
+_MOST_BOUNDED_GAIN = 1.7
+"""Bounds spare some signals and not others, so a step overshoots by the whole gain where they do."""
 _FIRST_SHARE = 1e-4
-_LONGEST_STEP = 30.0
+_LONGEST_STEP, _WIDEST_RANGE = 30.0, 1e-10
+_LEAST_RANGE = 4.5
 _LEAST_VARIATION = 0.12
 """The relative deviation of the variance over a scene from which on the curve is worth having."""
 
@@ -49,6 +52,8 @@ class ElementNoise:
     clarity: HostArray
     information: HostArray
     """How much an average element tells, relative to one that is present and not bounded."""
+    shape: HostArray = field(default_factory=lambda: np.c_[[1.0, 0, 0]])
+    """The terms, in units of `spread`, that the law is a multiple of until the scene shows more."""
 
     @classmethod
     def first(
@@ -57,7 +62,10 @@ class ElementNoise:
         """Noise of this `law` on centred bands, with a trace of outliers that can grow."""
         ones = np.ones_like(spread)
         trace = _FIRST_SHARE * ones
-        return cls(law, spread, 0 * ones, spread**2, trace, trace, extremes, bounds, ones, ones)
+        shape = law.terms * spread ** np.c_[0:3]
+        return cls(
+            law, spread, 0 * ones, spread**2, trace, trace, extremes, bounds, ones, ones, shape
+        )
 
     @functools.cached_property
     def variance(self) -> HostArray:
@@ -108,7 +116,10 @@ class ElementNoise:
         rows += [odds, odds * np.minimum(_FIRST_SHARE / self.share, 1), at_clip]
         terms = self.law.terms * self.spread ** np.c_[0:3] * exposure
         rows += [self.law.dark, 1 / self.spread, *terms, self.clarity]
-        rows += [np.minimum(1 / self.information, 1 if impute else _MOST_GAIN)]
+        sound = np.maximum(1 - self.share - self.share_at_clip, _MOST_BOUNDED_GAIN / _MOST_GAIN)
+        bounded = np.isfinite(self.bounds.limits).any(axis=0)
+        most = np.where(bounded, _MOST_BOUNDED_GAIN / sound, _MOST_GAIN)
+        rows += [np.minimum(1 / self.information, 1 if impute else most)]
         return BandParameters(*rows)
 
     def with_outliers(self, sums: HostArray, pixels: int) -> "ElementNoise":
@@ -117,6 +128,8 @@ class ElementNoise:
         # A few outliers' worth of doubt is expected of any Gaussian sample.
         outliers = observed - sums[op.INLIERS] - at_clip - 1
         clarity = np.clip(1 - sums[op.DOUBT] / np.maximum(sums[op.INFORMATION], 1), 0.25, 1)
+        # Between bounds that close, an impulse on one looks like noise that was clipped.
+        at_clip = at_clip * (np.ptp(self.box, axis=0) > _LEAST_RANGE * np.sqrt(self.variance))
         return replace(
             self,
             share=np.clip(outliers / observed, LEAST_SHARE, 0.9),
@@ -145,7 +158,11 @@ class ElementNoise:
         """
         powers, squares, count = sums[op.POWERS], sums[op.SQUARES], np.maximum(sums[op.INLIERS], 1)
         terms, gain = fit_terms(powers, squares)
-        flat, gain = np.outer([1, 0, 0], squares[0] / np.maximum(powers[0], 1e-300)), gain / 2
+        gain = gain / 2
+        # Where brightness varies too little to tell, the law keeps the shape that it began with.
+        matrices = powers[np.add.outer(range(3), range(3))]
+        size = (self.shape[:, None] * matrices * self.shape).sum(axis=(0, 1))
+        flat = self.shape * (self.shape * squares).sum(axis=0).clip(0) / np.maximum(size, 1e-300)
         typical = np.median(2 * gain / count)
         depends = typical > _LEAST_VARIATION**2 and np.median(gain) > 3 + 12 / len(gain) ** 0.5
         trust = depends * np.clip(1 - 2 / np.maximum(gain, 1e-9), 0, 1)
@@ -155,7 +172,8 @@ class ElementNoise:
         )
         law = VarianceLaw(self.law.dark, terms * scale / self.spread ** np.c_[0:3])
         rising = law.terms[1:].any(axis=0)
-        law = law.floored(rising * np.maximum(_MARGIN * law.at(dim), self.law.terms[0] / _LONGEST_STEP**2))
+        floor = np.maximum(self.law.terms[0] / _LONGEST_STEP**2, _WIDEST_RANGE * self.variance)
+        law = law.floored(rising * np.maximum(_MARGIN * law.at(dim), floor))
 
         # No step shrinks the variance more than thirtyfold: the fit may have overfitted.
         mean = replace(self, law=law).variance

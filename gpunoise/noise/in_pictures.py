@@ -17,12 +17,17 @@ from gpunoise.noise.gated_dct import gated_dct_levels
 from gpunoise.noise.levels import regress
 from gpunoise.noise.planes import MIN_SIDE, measure_planes
 from gpunoise.noise.variance import VarianceLaw
+from gpunoise.ops.block_energies import SIDE
+from gpunoise.ops.quantiles import order_statistics
 
 _LAW_PIXELS = 1 << 18
 _SAME_NOISE = 0.003
 """If all but one principal picture have less than this share of the noise's variance, the bands are copies."""
 _SHARE_ROUNDS = 4
 _WHITE_SLACK = 1.3
+_DETAIL_ELEMENTS = 1 << 17
+_THIRD_OF_NORMAL = 0.431
+"""A third of a unit normal's values are smaller in size."""
 _MOST_KURTOSIS, _MOST_ANISOTROPY = 4.5, 4.0
 _LEAST_GRAIN = 2.5
 """How many times the finest detail's variance the middle frequencies of grain have."""
@@ -53,7 +58,24 @@ class PictureNoise:
 
 def picture_levels(picture: Array) -> HostArray:
     """The level of the white noise that each band has everywhere, or NaN if it has too little data."""
-    return measure_planes(Cube(picture, (), None), gated_dct_levels)
+    levels = measure_planes(Cube(picture, (), None), gated_dct_levels)
+    return np.where(levels > (most := _most_in_finest_detail(picture)), most, levels)
+
+
+def _most_in_finest_detail(picture: Array) -> HostArray:
+    """Noise is in every pixel. Strokes and edges may be in every block, but leave most pixels alone."""
+    part = excerpt(picture, _DETAIL_ELEMENTS // picture.shape[2])
+    xp, bands = namespace(part), part.shape[2]
+    rows, cols = (side // SIDE for side in part.shape[:2])
+    if rows * cols < 4:
+        return np.full(bands, np.nan)
+    part = part[: rows * SIDE, : cols * SIDE]
+    steps = part[1::2] - part[::2]
+    detail = xp.abs(steps[:, 1::2] - steps[:, ::2]).reshape(rows, SIDE // 2, cols, -1, bands)
+    # Blocks without any detail are saturated, or fill.
+    judged = (detail > 0).any(axis=(1, 3), keepdims=True) & ~xp.isnan(detail)
+    (third,) = order_statistics(detail.reshape(-1, bands), judged.reshape(-1, bands), (1 / 3,))
+    return _WHITE_SLACK * third / (2 * _THIRD_OF_NORMAL)
 
 
 def excerpt(picture: Array, pixels: int) -> Array:

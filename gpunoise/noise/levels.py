@@ -11,6 +11,7 @@ from gpunoise.noise.bounds import Bounds
 from gpunoise.noise.gated_dct import gated_dct_levels
 from gpunoise.noise.planes import measure_planes
 from gpunoise.noise.samples import floored_inverse
+from gpunoise.ops.quantiles import order_statistics
 
 MAX_BANDS = 4096
 """Work across bands takes a matrix of bands × bands, and its eigenvectors."""
@@ -83,6 +84,8 @@ class FirstLevels(NamedTuple):
     """The most that the noise can be. Finite for a band with a picture of its own."""
     unexplained: HostArray
     """The share of the spread that the other bands cannot predict."""
+    lopsidedness: HostArray
+    """Of what they cannot predict: 0 if its middle 80% is symmetric, and 0.46 if exponential."""
 
 
 def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
@@ -107,12 +110,15 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
     spread = np.where(spread > 1e-12, spread, 1.0)
     residual, filters = regress(covariance / np.outer(spread, spread), len(sample))
 
+    to_residuals = xp.asarray(filters * spread / spread[:, None])
+    tenth, middle, ninetieth = order_statistics(values @ to_residuals, observed, (0.1, 0.5, 0.9))
+    lopsidedness = (tenth + ninetieth - 2 * middle) / np.maximum(ninetieth - tenth, 1e-150)
+
     # What the others cannot explain is still signal if it is smooth along rows and columns.
     few = in_pictures.thinned(_SMOOTHNESS_PIXELS)
     observed = ~xp.isnan(values := few.read())
     values = centred(values)
     steps = [(values - centred(other.read())) * 0.5**0.5 for other in few.neighbours()]
-    to_residuals = xp.asarray(filters * spread / spread[:, None])
     seen = to_host(observed.sum(axis=0))
 
     def level(values: Array) -> HostArray:
@@ -132,7 +138,7 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
         own = measure_planes(pictures.cube, gated_dct_levels, pictures.active)
         noise = np.fmin(noise, own if len(noise) >= VERY_FEW_BANDS else np.nan_to_num(own))
     units = BandUnits(to_host(means), np.maximum(noise, NOISE_FLOOR * spread))
-    return FirstLevels(units, spread, ceiling, residual)
+    return FirstLevels(units, spread, ceiling, residual, np.nan_to_num(lopsidedness))
 
 
 def unexplained_levels(covariance: HostArray, pixels: int) -> HostArray:

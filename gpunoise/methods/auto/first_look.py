@@ -20,6 +20,8 @@ from gpunoise.noise.variance import VarianceLaw
 from gpunoise.progress import Progress
 
 _HOT = 12
+_LOPSIDED = 0.09
+"""Speckle of some twenty looks leans this far."""
 _UNRELATED = 0.3
 """The unexplained share of a band's spread from which on it is a picture of its own."""
 
@@ -34,6 +36,8 @@ class FittedNoise:
     """Of the noise alone."""
     fault_share: HostArray
     """The share of each band's values that have been shown to be impulses."""
+    repairable: HostArray
+    """Whether a lone value far from its prediction is an impulse, in each band."""
     lags: HostArray
     stripes: HostArray
     """(bands, 2): the root mean square offset of the rows, and of the columns."""
@@ -93,6 +97,8 @@ def first_look(
     )
     if counts is None:
         bounds, stuck = _repeated_values(cube, pixels, given, related)
+        if related and not bounds.any and np.median(first.lopsidedness) > _LOPSIDED:
+            law = _speckle(cube.limits[0], spread)
     else:
         bounds, stuck = Bounds.open(cube.bands), np.full((2, cube.bands), np.nan)
         law = counts.in_units(units.offset, units.scale)
@@ -112,6 +118,12 @@ def first_look(
     least = (spread * (NOISE_FLOOR if dtype == np.float64 else 0.5 / FLOAT32_RANGE)) ** 2
     stuck_share = _share_of_known_faults(cube, pixels, sample)
     return FirstLook(cube, bounds, noise, least, ceiling**2, stuck_share, given, related)
+
+
+def _speckle(darkest: HostArray, spread: HostArray) -> VarianceLaw:
+    """With a mean variance of 1 over centred bands. Its long tail must not pass for impulses."""
+    relative = 1 / (darkest**2 + np.maximum(spread**2 - 1, 0) + 1e-30)
+    return VarianceLaw(darkest, np.stack([np.full_like(spread, 0.01), 0 * spread, relative]))
 
 
 def _repeated_values(
@@ -136,9 +148,11 @@ def _repeated_values(
         beside = neighbours()[0]
         filled = xp.where(xp.isnan(beside), xp.asarray(units.offset.astype(beside.dtype)), beside)
         regions = fill_regions(measured.extremes, sample, neighbours())
-        bounds = find_clipping(measured.extremes, sample, filled, units.scale, regions)
+        next_band = sample.take(xp.abs(xp.arange(cube.bands) - 1), axis=1) if related else None
+        fits = [filled] if next_band is None else [filled, next_band]
+        bounds = find_clipping(measured.extremes, sample, fits, units.scale, regions)
     if bounds.any:
-        witness = sample.take(xp.abs(xp.arange(cube.bands) - 1), axis=1) if related else beside
+        witness = beside if next_band is None else next_band
         scattered = are_scattered(bounds.clipped_at, sample, neighbours()) & (not related)
         impulses = are_salt_and_pepper(measured.extremes, sample, witness, scattered)
         bounds = bounds.without_clipping(impulses & ~regions)

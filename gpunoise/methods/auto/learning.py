@@ -143,7 +143,7 @@ class NoiseLearner:
         if np.median(floors / self._floors) > 3:
             sample.weigh(model, afresh=True)
         sums = sample.weigh(model)
-        if done == 0 and sample.complete:
+        if done == 0 and sample.complete and not noise.depends_on_signal:
             noise = self._with_truncation(noise, model)
         found = self._dense_impulses(model, noise, sums) if done == self._seek_impulses_in else None
         if found is not None:

@@ -184,7 +184,7 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
         if given is not None and given.pixel_correlation.any():
             correlation = given.pixel_correlation
         law = fit.noise.law.scaled(found.noise_share)
-        noise = FittedNoise(fit.noise, law, found.fault_share, fit.lags, fit.stripes, correlation, found.pixel_freedom)
+        noise = FittedNoise(fit.noise, law, found.fault_share, found.repairable, fit.lags, fit.stripes, correlation, found.pixel_freedom)
         return AutoModel.of(look, noise, fit.mean, fit.loadings)
 
     def prepare(

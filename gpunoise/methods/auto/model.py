@@ -22,6 +22,8 @@ from gpunoise.noise.model import NoiseModel
 from gpunoise.noise.variance import VarianceLaw
 from gpunoise.progress import Progress, silently
 
+_NOISELESS = 1e-3
+
 
 @dataclass(frozen=True, eq=False)
 class AutoModel(Model):
@@ -48,6 +50,8 @@ class AutoModel(Model):
     """The share of a sound value's information that is left, given that it may be an outlier."""
     noise_share: HostArray = stored_array("bands")
     """How much of the screening variance is noise."""
+    repairable: HostArray = stored_array("bands", kinds="b")
+    """Whether a lone value far from its prediction is an impulse, and not a part of the scene."""
     mean: HostArray = stored_array("bands")
     spectra: HostArray = stored_array("bands", "rank")
     """What the scene is projected on."""
@@ -112,6 +116,7 @@ class AutoModel(Model):
             information=noise.information,
             clarity=noise.clarity,
             noise_share=replace(noise, law=fitted.law).variance / noise.variance,
+            repairable=fitted.repairable,
             mean=mean,
             spectra=spectra,
             refined_spectra=spectra,
@@ -180,7 +185,12 @@ class AutoModel(Model):
         )
         if np.isfinite(values).any():
             stuck = measured.xp.asarray(values.astype(measured.cube.dtype))
-        faults = KnownFaults(stuck, on_lines(dead_lines, measured, np.nan))
+        lines = on_lines(dead_lines, measured, np.nan)
+        # In a picture without noise, a constant line has been drawn.
+        if not self.shares_spectra and (clean := self.scale < _NOISELESS * self.spread).any():
+            blank = measured.xp.asarray(np.where(clean, np.nan, 0).astype(measured.cube.dtype))
+            lines = [None if table is None else table + blank for table in lines]
+        faults = KnownFaults(stuck, lines)
         offsets = on_lines(stripes, measured, 0)
         return StandardCube(measured, self.units, self.dtype, faults, progress, offsets)
 

@@ -12,15 +12,13 @@ from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.pictures import choose_group
 from gpunoise.noise.bounds import Bounds
 from gpunoise.noise.elements import LEAST_SHARE, ElementNoise
+from gpunoise.noise.faults.lone_values import fall_independently
 from gpunoise.noise.faults.isolated_impulses import find_impulses, local_medians
 from gpunoise.noise.faults.picture_stripes import find_stripes
 from gpunoise.noise.in_pictures import PictureNoise, excerpt, moments, picture_levels, picture_noise
 from gpunoise.noise.variance import VarianceLaw
-from gpunoise.ops.quantiles import order_statistics
 
 _MOST_CLIPPED = 0.15
-_MOST_OVER_STRAYING = 2.5
-"""Over the median distance from a bound of the values that noise moves off ground on it."""
 _JUDGED_PIXELS = 1 << 16
 
 
@@ -58,8 +56,6 @@ class PictureLearner:
                 picture.values = picture.values - self.xp.expand_dims(cube.send(offsets), 1 - axis)
                 levels = self._levels()
 
-        if noise.bounds.any:
-            levels = np.fmin(levels, self._most_at_bounds(noise))
         found = picture_noise(self._usable_values(), levels)
         law = self._plausible(found, noise)
         mean, covariance = moments(picture.values, picture.known)
@@ -75,8 +71,10 @@ class PictureLearner:
         if found.is_counts:
             noise = replace(noise, bounds=Bounds.open(cube.bands))
         fault_share = noise.share + noise.share_at_clip
+        # Without other bands to vouch for it, a lone value is an impulse only where many are.
+        repairable = impulsive_bands(noise).any(axis=0)
         fitted = FittedNoise(
-            noise, law, fault_share, found.lags, cube.stripe_sizes, grain=found.grain
+            noise, law, fault_share, repairable, found.lags, cube.stripe_sizes, grain=found.grain
         )
         if (given := look.given) is not None:
             lags = given.band_correlation[cube.measured.active].T
@@ -89,23 +87,27 @@ class PictureLearner:
         look = replace(look, bounds=Bounds.open(cube.bands)) if found.is_counts else look
         return AutoModel.of(look, fitted, mean, loadings, group)
 
-    def _without_impulses(self, noise: ElementNoise) -> ElementNoise:
+    def _without_impulses(self, plain: ElementNoise) -> ElementNoise:
         """Replace impulses by the median around them, in the bands that have any."""
-        picture, extremes = (
-            self.picture,
-            self.cube.standard(Bounds(*[self.cube.measured.extremes] * 2)).clipped_at,
-        )
-        shares, rough = find_impulses(excerpt(picture.values, _JUDGED_PIXELS), extremes)
-        share, at_ends = np.maximum(shares, LEAST_SHARE)
-        bounds = replace(
-            noise.bounds, clipped_at=np.where(shares[1] > 0, extremes, noise.bounds.clipped_at)
-        )
-        noise = replace(noise, share=share, share_at_clip=at_ends, bounds=bounds)
-        for _ in range(IMPULSE_ROUNDS if impulsive_bands(noise).any() else 0):
-            law = VarianceLaw.constant(np.fmax(rough**2, self.look.least_variance))
-            noise = picture.mend(replace(noise, law=law), *local_medians(picture.values), None)
-            rough = self._levels() / self._dimming(noise)
-        return noise
+        picture, cube, before = self.picture, self.cube, self.picture.values
+        extremes = cube.standard(Bounds(*[cube.measured.extremes] * 2)).clipped_at
+        shares, rough = find_impulses(excerpt(before, _JUDGED_PIXELS), extremes)
+        while shares.any():
+            share, at_ends = np.maximum(shares, LEAST_SHARE)
+            clipped_at = np.where(shares[1] > 0, extremes, plain.bounds.clipped_at)
+            bounds, levels = replace(plain.bounds, clipped_at=clipped_at), rough
+            noise = replace(plain, share=share, share_at_clip=at_ends, bounds=bounds)
+            for _ in range(IMPULSE_ROUNDS):
+                law = VarianceLaw.constant(np.fmax(levels**2, self.look.least_variance))
+                noise = picture.mend(replace(noise, law=law), *local_medians(picture.values), None)
+                levels = self._levels() / self._dimming(noise)
+            moved = self.xp.abs(picture.values - before) > cube.send(3 * np.sqrt(law.terms[0]))
+            sound = fall_independently(moved & picture.known) | ~shares.any(axis=0)
+            if sound.all():
+                return noise
+            picture.values, shares = before, shares * sound
+        trace = np.full(cube.bands, LEAST_SHARE)
+        return replace(plain, share=trace, share_at_clip=trace)
 
     def _avoid_clipped_areas(self, noise: ElementNoise) -> None:
         """Where many values are clipped, so is the noise."""
@@ -115,21 +117,6 @@ class PictureLearner:
             share = (share + neighbour_sums(share)) / 9
         usable = self.usable & (share < _MOST_CLIPPED)
         self.usable = self.xp.where(usable.mean(axis=(0, 1)) > 0.1, usable, self.usable)
-
-    def _most_at_bounds(self, noise: ElementNoise) -> HostArray:
-        """The most noise that each band can have, by how far values stray from a clipped ground.
-
-        Where all flat ground is clipped, as the paper under text is, no block shows the noise.
-        """
-        values = excerpt(self.picture.values, _JUDGED_PIXELS)
-        medians, most = local_medians(values)[0].reshape(-1, self.cube.bands), []
-        values = values.reshape(medians.shape)
-        for bound in self.cube.send(noise.bounds.clipped_at):
-            on_ground = medians == bound
-            strayed = on_ground & (values != bound)
-            (middle,) = order_statistics(self.xp.abs(values - bound), strayed, (0.5,))
-            most.append(np.where(to_host(strayed.sum(axis=0)) > 0.05 * len(values), _MOST_OVER_STRAYING * middle, np.nan))
-        return np.fmin(*most)
 
     def _usable_values(self) -> Array:
         values = self.picture.values

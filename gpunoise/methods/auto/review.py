@@ -15,10 +15,11 @@ from gpunoise.methods.auto.pixels import PixelModel
 from gpunoise.methods.auto.standard import StandardCube
 from gpunoise.noise import grain
 from gpunoise.noise.elements import ElementNoise
-from gpunoise.noise.levels import BandUnits
 from gpunoise.noise.factors import colouring
-from gpunoise.noise.faults.lone_values import DENSE
+from gpunoise.noise.faults.lone_values import DENSE, fall_independently
 from gpunoise.noise.gated_dct import gated_dct_levels
+from gpunoise.noise.inward_pull import InwardPull
+from gpunoise.noise.levels import BandUnits
 from gpunoise.noise.planes import MIN_SIDE
 from gpunoise.ops.block_energies import SIDE
 
@@ -27,9 +28,13 @@ _FAR_OUT = 4.5
 _LEAST_PIXEL_CORRELATION = 0.04
 _SCENE_LIKE = 0.1
 """No resampling leaves this much correlation between pixels that are two apart."""
+_MANY_BANDS = 48
+"""With fewer, little is lost by taking the bands for pictures, so less evidence will do."""
 _LEAST_FREEDOM = 12
 _CLEARLY_LESS = 0.8
 """A floor this far below a band's level shows that the rest is scene."""
+_UNUSUAL = 0.25
+"""The share of pixels whose spectra count as that."""
 
 
 class Review(NamedTuple):
@@ -38,6 +43,8 @@ class Review(NamedTuple):
     """How much of what the model leaves unexplained in each band is noise."""
     fault_share: HostArray
     """The share of each band's values that have been shown to be impulses."""
+    repairable: HostArray
+    """False for a band whose odd values keep to the scene's unusual pixels."""
     pixel_freedom: float
     """How many independent values the energy of a pixel's residuals varies like."""
     holds_scene: bool
@@ -47,76 +54,79 @@ class Review(NamedTuple):
 def review(blocks: StandardCube, fit: GridFit) -> Review:
     """Judge `fit` on an excerpt whose pixels have their true neighbours."""
     xp, noise, bands = blocks.xp, fit.noise, blocks.bands
-    claimed, ones = noise.share + noise.share_at_clip, np.ones(bands)
-    window = _busiest_window(blocks)
     if noise.has_few_counts:
-        return Review(np.zeros((2, 2)), ones, 0 * ones, bands, False)
-    model = PixelModel(
-        blocks, fit.mean, fit.loadings, noise, colouring(fit.lags) if fit.lags.any() else None
-    )
+        none = np.zeros(bands)
+        return Review(np.zeros((2, 2)), none + 1, none, none > 0, bands, False)
+    root = colouring(fit.lags) if fit.lags.any() else None
+    model, window = PixelModel(blocks, fit.mean, fit.loadings, noise, root), _central_window(blocks)
     data = blocks.read(window)
-    rows, cols, _ = data.shape
-    signal = model.linear_fit(model.gaussianise(data.reshape(-1, bands), None, 2)).signal.reshape(
-        data.shape
-    )
-    left = blocks.send(np.maximum(1 - model.leverage, 0.05) * model.exposure)
-    scores = (data - signal) / xp.sqrt(noise.law.at(signal) * left)
-    faults = _fault_share(scores, claimed)
+    values = model.gaussianise(data.reshape(-1, bands), None, 2)
+    signal = model.linear_fit(values).signal.reshape(data.shape)
+    if noise.bounds.any:
+        signal = xp.clip(signal, *blocks.send(noise.bounds.limits))
+    deviation = xp.sqrt(noise.law.at(signal))
+    left = blocks.send(np.sqrt(np.maximum(1 - model.leverage, 0.05) * model.exposure))
+    scores = InwardPull(noise.bounds, noise.law, blocks.send).remove((data - signal) / deviation, signal)
+    scores /= left
+
+    claimed = noise.share + noise.share_at_clip
+    odd = xp.abs(scores) > blocks.send(np.where(claimed < DENSE, _FAR_OUT, 3))
+    repairable = _strike_usual_pixels(odd, model.project(values) ** 2 @ blocks.send(1 / (model.strengths + 1)))
+    faults = _fault_share(odd, claimed) * repairable
     if (dense := faults >= DENSE).any():
         # Impulses pull a band towards their own mean, which leaves a part of its signal behind.
         agreement = _agreement_of_neighbours(_without_part(data, signal))
         faults = np.where(dense & (agreement > np.median(agreement) + 2 * _SCENE_LIKE), 0, faults)
+
     # Near a bound the noise is cut short, and in the dark the law is least sure.
-    deviation = xp.sqrt(noise.law.at(signal))
+    clear = scores
     if noise.bounds.any:
         low, high = blocks.send(noise.bounds.limits)
-        xp.copyto(scores, np.nan, where=xp.minimum(signal - low, high - signal) < 2 * deviation)
-    freedom = _freedom_of_pixels(scores, faults < DENSE)
+        clear = xp.where(xp.minimum(signal - low, high - signal) < 2 * deviation, np.nan, scores)
+    freedom = _freedom_of_pixels(clear, faults < DENSE)
     if noise.depends_on_signal:
-        dark = blocks.send(np.sqrt(noise.variance / 2) * noise.law.terms[1:].any(axis=0))
-        xp.copyto(scores, np.nan, where=deviation < dark)
-    adjacent = [
-        np.diff(lines[at]) == 1
-        for lines, at in zip(blocks.measured.tile.lines, window, strict=True)
-    ]
-    correlation = _pixel_correlation(scores, adjacent, bands - model.rank)
-    if min(rows, cols) < MIN_SIDE:
-        return Review(correlation, ones, faults, freedom, False)
+        dark = deviation < blocks.send(np.sqrt(noise.variance / 2) * noise.law.terms[1:].any(axis=0))
+        scores, clear = (xp.where(dark, np.nan, part) for part in (scores, clear))
+    lines = zip(blocks.measured.tile.lines, window, strict=True)
+    adjacent = [np.diff(places[at]) == 1 for places, at in lines]
+    correlation = _pixel_correlation(clear, adjacent, bands - model.rank)
+    if min(data.shape[:2]) < MIN_SIDE:
+        return Review(correlation, np.ones(bands), faults, repairable, freedom, False)
 
-    smooth = correlation[:, 1].min() > _SCENE_LIKE
+    smooth = correlation[:, 1].min() > _SCENE_LIKE * min(bands / _MANY_BANDS, 1)
     correlation = correlation * (not smooth)
+    share = _noise_share(scores, correlation, faults < DENSE)
+    holds_scene = bool(smooth or np.mean(share < 1) > 0.25)
+    share = np.minimum(share, _share_of_speckle(noise, blocks.units))
+    return Review(correlation, share, faults, repairable, freedom, holds_scene)
+
+
+def _noise_share(scores: Array, correlation: HostArray, judged: HostArray) -> HostArray:
+    """The level of the flattest blocks of `scores`, squared, in the bands that hold scene too."""
+    xp, share = namespace(scores), np.ones(scores.shape[2])
     # Where the law is a little off, the floor is low too, but only scene makes neighbours agree.
     agreement = _agreement_of_neighbours(scores) - correlation[:, 0].max()
-    suspects = np.flatnonzero((agreement > _SCENE_LIKE) & (faults < DENSE))
-    share, floors = ones.copy(), ones
-    if len(suspects):
-        planes = xp.ascontiguousarray(scores.take(xp.asarray(suspects), axis=2).transpose(2, 0, 1), np.float32)
-        finest = grain.frequency_variances(grain.separable_table(correlation), SIDE)[0, -2:, -2:].mean()
-        floors = gated_dct_levels(planes, stride=SIDE // 4) / np.sqrt(max(finest, 0.05))
+    if len(suspects := np.flatnonzero((agreement > _SCENE_LIKE) & judged)):
+        planes = scores.take(xp.asarray(suspects), axis=2).transpose(2, 0, 1)
+        floors = gated_dct_levels(xp.ascontiguousarray(planes, np.float32), stride=SIDE // 4)
+        spectrum = grain.frequency_variances(grain.separable_table(correlation), SIDE)
+        floors /= np.sqrt(max(spectrum[0, -2:, -2:].mean(), 0.05))
         share[suspects] = np.where(floors < _CLEARLY_LESS, np.maximum(floors, 1e-3) ** 2, 1)
-    holds_scene = smooth or np.mean(share < 1) > 0.25
-    share = np.minimum(share, _share_of_speckle(noise, blocks.units))
-    import os
-
-    if os.environ.get("DBG"):
-        print(
-            "review",
-            correlation.round(2).ravel(),
-            smooth,
-            "rank",
-            model.rank,
-            "floors",
-            np.nanquantile(floors, [0, 0.1, 0.25, 0.5, 1]).round(2),
-            len(suspects),
-            "faults",
-            faults.max().round(4),
-            claimed.max().round(4),
-            (share < 1).sum(),freedom,
-        )
-    return Review(correlation, share, faults, freedom, bool(holds_scene))
+    return share
 
 
-def _busiest_window(blocks: StandardCube) -> tuple[slice, slice]:
+def _strike_usual_pixels(odd: Array, distances: Array) -> HostArray:
+    """Whether each band's `odd` values do, given each pixel's distance from the mean spectrum.
+
+    Faults know nothing of the scene, whereas a model errs where it has seen least.
+    """
+    xp, odd = namespace(odd), odd.reshape(len(distances), -1).astype(np.float32)
+    unusual = distances > xp.sort(distances)[int((1 - _UNUSUAL) * len(distances))]
+    there, count = to_host(xp.stack([unusual.astype(np.float32) @ odd, odd.sum(axis=0)]))
+    return np.asarray(there <= (1 + _UNUSUAL) / 2 * count + np.sqrt(count))
+
+
+def _central_window(blocks: StandardCube) -> tuple[slice, slice]:
     """A part of the excerpt that is quick to review, around the middle of its data."""
     occupied, pixels = blocks.measured.occupied, _REVIEWED_ELEMENTS // blocks.bands
     height = min(blocks.rows, max(int(pixels**0.5), pixels // blocks.cols, 2 * MIN_SIDE))
@@ -191,20 +201,14 @@ def _freedom_of_pixels(scores: Array, sparse: HostArray) -> float:
     return float(np.clip(2 / 9 / max(spread**2, 1e-9), min(_LEAST_FREEDOM, len(sparse)), len(sparse)))
 
 
-def _fault_share(scores: Array, claimed: HostArray) -> HostArray:
+def _fault_share(odd: Array, claimed: HostArray) -> HostArray:
     """The `claimed` share of outliers where they fall independently, and else that of lone ones."""
-    xp, bands = namespace(scores), scores.shape[2]
-    limit = xp.asarray(np.where(claimed < DENSE, _FAR_OUT, 3).astype(scores.dtype))
-    odd = (xp.abs(scores) > limit).astype(np.float32)
+    xp, bands = namespace(odd), odd.shape[2]
     if min(odd.shape[:2]) < 2:
         return claimed
-    diagonal, in_next_band = odd[1:, 1:] * odd[:-1, :-1], odd * xp.roll(odd, 1, axis=2)
-    lone = odd * (neighbour_sums(odd) == 0) * (in_next_band == 0)
-    rate, touching, shared, lonely = to_host(
-        xp.stack(
-            [part.reshape(-1, bands).mean(axis=0) for part in (odd, diagonal, in_next_band, lone)]
-        )
-    )
-    independent = touching <= rate * (1.6 * rate + 0.03)
-    independent &= shared <= rate * (1.6 * np.roll(rate, 1) + 0.05)
-    return np.where(independent, claimed, np.minimum(lonely, claimed))
+    in_next_band = odd & xp.roll(odd, 1, axis=2)
+    lone = odd & (neighbour_sums(odd.astype(np.float32)) == 0) & ~in_next_band
+    parts = odd, in_next_band, lone
+    rate, shared, lonely = to_host(xp.stack([p.reshape(-1, bands).mean(axis=0) for p in parts]))
+    independent = fall_independently(odd) & (shared <= rate * (1.6 * np.roll(rate, 1) + 0.05))
+    return np.where(independent, claimed, np.minimum(lonely, np.minimum(claimed, DENSE / 2)))

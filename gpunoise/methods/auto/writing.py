@@ -11,17 +11,14 @@ from gpunoise.methods.auto import last_check
 from gpunoise.methods.auto.last_check import FAR_OUT, Cells, Chance
 from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.standard import StandardCube
-from gpunoise.noise.bounds import INWARD, Bounds
 from gpunoise.noise.faults import saturation
 from gpunoise.noise.faults.lone_values import DENSE, Company, has_company
-from gpunoise.noise.variance import DeviceLaw, VarianceLaw
+from gpunoise.noise.inward_pull import InwardPull
+from gpunoise.noise.variance import DeviceLaw
 from gpunoise.ops.inlier_weights import TAIL_STEP
 
 MISSING, AS_IT_WAS, IMPULSE, STUCK = 1, 2, 3, 4
 """What became of a value, if it was not simply denoised."""
-_PULLS = np.array([(0.399, 2.45), (0.798, 3.45)])
-"""The height and reach of clipping, then of truncation. A bound that is d deviations away moves the
-mean inward by about height · (1 − d / reach)³."""
 
 
 class Estimate(NamedTuple):
@@ -63,14 +60,13 @@ class Writer:
             model.band_tables, model.band_freedom * checked.mean() + 1e-9, self._mean
         )
         self._company = Company.beyond_chance(shares, self._mean)
-        # Without other bands to vouch for it, a lone value is an impulse only where many are.
-        self._may_be_impulse = xp.asarray(model.shares_spectra | (shares > 0))
+        self._may_be_impulse = xp.asarray(model.repairable)
 
         bounds = model.bounds(cube.measured)
         self._clipped_at = None
         if np.isfinite(bounds.clipped_at).any():
             self._clipped_at = xp.asarray(bounds.clipped_at.astype(cube.measured.cube.dtype))
-        self._pulls = self._pulls_of_bounds(noise.bounds, law)
+        self._is_bounded, self._pull = noise.bounds.any, InwardPull(noise.bounds, law, send)
         self._standard_limits = send(cube.limits)
         self._limits = xp.asarray(cube.measured.limits.astype(output.dtype))
 
@@ -102,7 +98,7 @@ class Writer:
             xp.copyto(states, STUCK, where=unknown & ~missing)
 
         deviation = xp.sqrt(self._law.at(signal)) if self._is_skewed else self._deviation
-        scores = self._scores(signal, residual, deviation)
+        scores = self._pull.remove(residual / deviation, signal).astype(np.float32, copy=False)
         self._judge_far_out(scores, signal, residual, states)
         if self._clipped_at is not None:
             xp.copyto(states, AS_IT_WAS, where=saturation.saturated(stored, self._clipped_at))
@@ -142,20 +138,10 @@ class Writer:
                 *coefficients.shape[:2], -1
             )
             signal += self._mean
-        if self._pulls:
+        if self._is_bounded:
             xp.maximum(signal, self._standard_limits[0], out=signal)
             xp.minimum(signal, self._standard_limits[1], out=signal)
         return signal
-
-    def _scores(self, signal: Array, residual: Array, deviation: Array) -> Array:
-        """`residual` in deviations, without the inward lean that all values near a bound have."""
-        xp, scores = self.xp, residual / deviation
-        for end, rate, inward in self._pulls:
-            root = end - signal
-            root *= rate
-            xp.clip(root, *sorted((0, inward)), out=root)
-            scores -= root * root * root
-        return scores.astype(np.float32, copy=False)
 
     def _judge_far_out(self, scores: Array, signal: Array, residual: Array, states: Array) -> None:
         """Sort the values that noise cannot explain into impulses and scene, in place."""
@@ -212,18 +198,3 @@ class Writer:
         after = before + gain * xp.where(plain, left, 0) + (1 - gain) * found * deviation
         after = xp.minimum(xp.maximum(after, self._limits[0][band]), self._limits[1][band])
         self.output[at] = xp.where(plain, after, before)
-
-    def _pulls_of_bounds(
-        self, bounds: Bounds, law: VarianceLaw
-    ) -> list[tuple[Array, Array, float]]:
-        """For each side with a bound: where its pull ends, its rate, and its sign."""
-        pulls = []
-        for inward, limit, clipped in zip(INWARD, bounds.limits, bounds.clipped_at, strict=True):
-            if (bounded := np.isfinite(limit)).any():
-                limit = np.where(bounded, limit, 0)
-                deviation = np.sqrt(law.at(limit))
-                height, reach = np.where(np.isfinite(clipped), *_PULLS[:, :, None])
-                end = limit + inward * reach * deviation
-                rate = bounded * np.cbrt(height) / (reach * deviation)
-                pulls.append((self.cube.send(end), self.cube.send(rate), float(inward[0])))
-        return pulls

@@ -17,6 +17,8 @@ _STARTS = (0.15, 0.6)
 _STEPS, _FIRST_CUT = 14, 3
 _LEAST_GAIN = 12.0
 """Of log likelihood, over a Gaussian with its own mean and variance at each level."""
+_MOST_LEFT = 0.88
+"""Of the variance, once the impulses are out."""
 
 
 class Impulses(NamedTuple):
@@ -141,7 +143,10 @@ def _fit(data: _Histograms) -> tuple[HostArray, HostArray, HostArray]:
             break
         trial = best + reach[:, None].astype(np.float32) * step
     order = np.argsort(-likelihood)
-    order = order[(likelihood > rival[band])[order] & (np.abs(best[order, 3] + 1) < 3)]
+    # A lopsided hump of noise is also fitted better, but it is left as wide as it was.
+    noise = np.exp(2 * best[:, 2]) + best[:, 1] ** 2 * (shares * data.spreads[:, :, 0]).sum(1)[band]
+    shown = (likelihood > rival[band]) & (noise < _MOST_LEFT * deviation[band] ** 2)
+    order = order[shown[order] & (np.abs(best[order, 3] + 1) < 3)]
     found, first = np.unique(band[order], return_index=True)
     return found, best[order[first]].astype(np.float64), edges[order[first]].astype(np.float64)
 

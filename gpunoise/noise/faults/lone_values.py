@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import pdtrc
 
-from gpunoise.backend.arrays import Array, HostArray, namespace
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 
 DENSE = 0.02
 """The share of impulses from which on they touch so often that company is no evidence."""
@@ -49,6 +49,27 @@ class Company(NamedTuple):
         beside = 1 + (pdtrc(counts, len(_STEPS) * shares) < _FALSE_ALARMS).argmax(axis=0)
         in_pixel = 1 + (pdtrc(counts[:, 0], shares[sparse].sum()) < _FALSE_ALARMS).argmax()
         return cls(namespace(like).asarray(beside), int(in_pixel))
+
+
+def fall_independently(odd: Array) -> HostArray:
+    """Whether the `odd` values of each band of (rows, cols, bands) touch no more than by chance.
+
+    Strokes and objects make them touch. A fault of a whole line does not count as that.
+    """
+    xp, (rows, cols, bands) = namespace(odd), odd.shape
+    odd = odd.astype(np.float32)
+    pairs = (
+        odd[1:] * odd[:-1],
+        odd[:, 1:] * odd[:, :-1],
+        odd[1:, 1:] * odd[:-1, :-1],
+        odd[1:, :-1] * odd[:-1, 1:],
+    )
+    parts = odd, odd.mean(axis=0) ** 2, odd.mean(axis=1) ** 2, *pairs
+    rate, *means = to_host(xp.stack([part.reshape(-1, bands).mean(axis=0) for part in parts]))
+    by_chance = np.stack([*means[:2], rate**2, rate**2])
+    # Impulses stand out better against some signals than others, so they seem to gather a little.
+    limit = 1.6 * by_chance + 0.03 * rate + 3 * np.sqrt(by_chance / (rows * cols))
+    return (np.stack(means[2:]) <= limit).all(axis=0)
 
 
 def has_company(scores: Array, far_out: Array, at: tuple[Array, ...], company: Company) -> Array:

@@ -86,4 +86,6 @@ def are_scattered(values: HostArray, sample: Array, neighbours: list[Array], or_
 
 def fill_regions(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
     """Which of the (2, bands) `values` lie side by side along both axes, as in saturation."""
-    return clumping(values, sample, neighbours).min(axis=0) > _IN_REGIONS
+    xp = namespace(sample)
+    piles = to_host((sample == xp.asarray(values.astype(sample.dtype))[:, None]).mean(axis=1))
+    return (clumping(values, sample, neighbours).min(axis=0) > _IN_REGIONS) | (piles > _MOST_STUCK)
