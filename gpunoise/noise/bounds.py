@@ -161,7 +161,10 @@ def are_salt_and_pepper(
     fit = xp.where(absent[1], 0, witness - centres[1])
     follows = products > 0.6 * np.sqrt(squares[0] * squares[1])
     blind = scattered | ~_leans_outward(extremes, sample, fit, pile)
-    return (pile > 0.1 * len(sample)) & follows & blind
+    # Flat ground on a bound has nothing to lean by, but all its other values lie close.
+    middle = order_statistics(sample, inside[0], (0.5,))
+    apart = np.abs(middle - extremes) > 0.1 * np.ptp(extremes, axis=0)
+    return (pile > 0.1 * len(sample)) & follows & blind & apart
 
 
 def given_bounds(bounds: Any, measured: Measurements, sample: Array) -> Bounds:

@@ -20,12 +20,14 @@ _SETS = np.stack([(_U + _V >= 2) & ~_HIGH, _HIGH & (_U % 2 == 0), _HIGH & (_U % 
 """The middle frequencies, the high ones that they are compared with, and those that are measured."""
 _WHITE = 1.4
 """Three quarters of the blocks of pure noise have a lower ratio than this."""
+_EVEN = 0.14
+"""Of the squared median detail over the variance. Gaussian noise has 0.5, and one-look speckle 0.4."""
 _LEAST_WHITE = 0.12
 """The share of the brightest blocks that must look white for their noise to be known."""
 _LEAST_BLOCKS = 24
 _LEAST_RISE = 1.5
 """Of the variance from dark to bright. Texture alone gives less."""
-_MOST_RELATIVE = 1.5
+_MOST_RELATIVE = 1.3
 """No sensor's variance is much above the square of its light, as that of one-look speckle is."""
 _TRIMMED = 5.0
 _BLOCKS = 4096
@@ -36,6 +38,19 @@ def _table(xp: Namespace, device: int | None) -> Array:
     return xp.asarray(energy_table(_SETS / _SETS.sum(axis=(1, 2), keepdims=True)))
 
 
+def _usual_detail(planes: Array, stride: int) -> HostArray:
+    """(blocks, bands): the median size of the diagonal detail of each block's 2×2 squares."""
+    xp, (bands, rows, cols), half = namespace(planes), planes.shape, SIDE // 2
+    steps = planes[:, 1::2] - planes[:, : rows - 1 : 2]
+    detail = xp.abs(steps[:, :, 1::2] - steps[:, :, : cols - 1 : 2]) / 2
+    down, across = (
+        xp.asarray(np.arange(0, side - SIDE + 1, stride)[:, None] // 2 + np.arange(half))
+        for side in (rows, cols)
+    )
+    blocks = detail.take(down, axis=1).take(across, axis=3).swapaxes(2, 3)
+    return to_host(xp.sort(blocks.reshape(bands, -1, half * half))[:, :, half * half // 2]).T
+
+
 @dataclass(frozen=True)
 class BlockTable:
     """(blocks, bands) arrays on the host."""
@@ -44,6 +59,8 @@ class BlockTable:
     """NaN for a block with a gap."""
     variances: HostArray
     white: HostArray
+    even: HostArray
+    """Whether a block's energy is in most of its pixels, and not in a few points or strokes."""
     overlap: float
     """How many blocks each pixel is in."""
 
@@ -66,10 +83,9 @@ class BlockTable:
         cells = to_host(sum(cells[:, :, at::half] for at in range(half))) / SIDE**2
         means = cells[:, 1:] + cells[:, :-1]
         means = (means[:, :, 1:] + means[:, :, :-1])[:, :: stride // half, :: stride // half]
-        white = middle <= _WHITE * high
-        return cls(
-            means.reshape(bands, -1).T * unit, measured * unit**2, white, (SIDE / stride) ** 2
-        )
+        white, even = middle <= _WHITE * high, _usual_detail(planes, stride) ** 2 > _EVEN * high
+        means = means.reshape(bands, -1).T * unit
+        return cls(means, measured * unit**2, white, even, (SIDE / stride) ** 2)
 
     def pooled(self) -> tuple[HostArray, HostArray]:
         """Each band's mean signal and mean variance, over its blocks that look white."""
@@ -85,7 +101,7 @@ class BlockTable:
 
     def rising_law(self) -> VarianceLaw | None:
         """The variance against brightness, if it clearly rises in most bands."""
-        known, white = np.isfinite(self.means), self.white & (self.variances > 0)
+        known, white = np.isfinite(self.means), self.white & self.even & (self.variances > 0)
         if not (judged := white.sum(axis=0) >= _LEAST_BLOCKS * self.overlap**0.5).any():
             return None
         ranked, last = np.sort(self.means, axis=0), np.maximum(known.sum(axis=0) - 1, 0)
@@ -103,12 +119,12 @@ class BlockTable:
             terms, gain = fit_terms(np.sum(sums, axis=1), np.sum(sums[:3] * variances, axis=1))
             expected = terms[0] + light * (terms[1] + light * terms[2])
             expected = np.where(white, np.maximum(expected, 1e-9 * terms.sum(axis=0)), 1)
+        terms[2] = np.minimum(terms[2], _MOST_RELATIVE * unit**2)
         law = VarianceLaw(dark, terms / unit ** np.c_[0:3]).floored(1e-9 * terms.sum(axis=0))
         brightest = known & (self.means >= bright)
         seen = (brightest & white).sum(axis=0) / np.maximum(brightest.sum(axis=0), 1)
         rises = judged & (law.at(top) > _LEAST_RISE * law.at(dim)) & (seen > _LEAST_WHITE)
         rises &= gain * _SETS[2].sum() / 2 / self.overlap > 25
-        # Points of light look white too, and make a block the rougher the brighter it is.
         rises &= law.at(top) < _MOST_RELATIVE * (unit + 3 * np.sqrt(law.terms[0])) ** 2
         return (
             law.where(rises, VarianceLaw.constant(np.full(len(dark), np.nan)))

@@ -149,8 +149,11 @@ def fit_blurs(spectrum: HostArray, widths: int = _FINE, most: float = np.inf) ->
     return shares
 
 
-def most_white(spectrum: HostArray) -> float:
-    """The variance of the white noise that a floor with this `spectrum` has room for."""
+def most_white(floor: Floor | None) -> float:
+    """The variance of the white noise that a `floor` has room for."""
+    if floor is None:
+        return np.inf
+    spectrum = floor.spectrum
     is_level = spectrum[5:8].mean() < 1.5 * spectrum[-2:].mean()
     return np.inf if is_level else float(fit_blurs(spectrum)[0])
 

@@ -13,21 +13,18 @@ from gpunoise.noise import grain
 from gpunoise.noise.brightness import BlockTable
 from gpunoise.noise.counts import counts_law, lattice_step
 from gpunoise.noise.factors import LAGS, lags_of
+from gpunoise.noise.finest_detail import within_finest_detail
 from gpunoise.noise.gated_dct import gated_dct_levels
 from gpunoise.noise.levels import regress
 from gpunoise.noise.planes import MIN_SIDE, measure_planes
 from gpunoise.noise.variance import VarianceLaw
-from gpunoise.ops.block_energies import SIDE
-from gpunoise.ops.quantiles import order_statistics
 
 _LAW_PIXELS = 1 << 18
 _SAME_NOISE = 0.003
 """If all but one principal picture have less than this share of the noise's variance, the bands are copies."""
-_SHARE_ROUNDS = 4
+_SHARE_ROUNDS, _TRACE = 4, 1e-4
 _WHITE_SLACK = 1.3
 _DETAIL_ELEMENTS = 1 << 17
-_THIRD_OF_NORMAL = 0.431
-"""A third of a unit normal's values are smaller in size."""
 _MOST_KURTOSIS, _MOST_ANISOTROPY = 4.5, 4.0
 _LEAST_GRAIN = 2.5
 """How many times the finest detail's variance the middle frequencies of grain have."""
@@ -59,23 +56,7 @@ class PictureNoise:
 def picture_levels(picture: Array) -> HostArray:
     """The level of the white noise that each band has everywhere, or NaN if it has too little data."""
     levels = measure_planes(Cube(picture, (), None), gated_dct_levels)
-    return np.where(levels > (most := _most_in_finest_detail(picture)), most, levels)
-
-
-def _most_in_finest_detail(picture: Array) -> HostArray:
-    """Noise is in every pixel. Strokes and edges may be in every block, but leave most pixels alone."""
-    part = excerpt(picture, _DETAIL_ELEMENTS // picture.shape[2])
-    xp, bands = namespace(part), part.shape[2]
-    rows, cols = (side // SIDE for side in part.shape[:2])
-    if rows * cols < 4:
-        return np.full(bands, np.nan)
-    part = part[: rows * SIDE, : cols * SIDE]
-    steps = part[1::2] - part[::2]
-    detail = xp.abs(steps[:, 1::2] - steps[:, ::2]).reshape(rows, SIDE // 2, cols, -1, bands)
-    # Blocks without any detail are saturated, or fill.
-    judged = (detail > 0).any(axis=(1, 3), keepdims=True) & ~xp.isnan(detail)
-    (third,) = order_statistics(detail.reshape(-1, bands), judged.reshape(-1, bands), (1 / 3,))
-    return _WHITE_SLACK * third / (2 * _THIRD_OF_NORMAL)
+    return within_finest_detail(levels, excerpt(picture, _DETAIL_ELEMENTS // picture.shape[2]))
 
 
 def excerpt(picture: Array, pixels: int) -> Array:
@@ -92,12 +73,17 @@ def excerpt(picture: Array, pixels: int) -> Array:
     return picture
 
 
-def picture_noise(picture: Array, levels: HostArray) -> PictureNoise:
-    """The whole noise of a `picture` whose bands have these `picture_levels`."""
+def picture_noise(picture: Array, levels: HostArray, values: Array | None = None) -> PictureNoise:
+    """The whole noise of a `picture` whose bands have these `picture_levels`.
+
+    `values` is the picture with more of its values, which are good enough to predict others.
+    """
     white = PictureNoise(
         VarianceLaw.constant(levels**2), levels**2, grain.WHITE, np.zeros((LAGS, len(levels)))
     )
-    picture = excerpt(picture, min(_LAW_PIXELS, 4 * _LAW_PIXELS // picture.shape[2]))
+    pixels = min(_LAW_PIXELS, 4 * _LAW_PIXELS // picture.shape[2])
+    picture = excerpt(picture, pixels)
+    known = picture if values is None else excerpt(values, pixels)
     if min(picture.shape[:2]) < MIN_SIDE:
         return white
     xp, values = namespace(picture), picture.reshape(-1, picture.shape[2])
@@ -113,15 +99,7 @@ def picture_noise(picture: Array, levels: HostArray) -> PictureNoise:
         law = _under_the_floor(law.where(np.isfinite(law.terms[0]), white.law), picture, blocks)
         white = replace(white, law=law, variance=blocks.mean_of(law))
     grainy = _with_grain(picture, bool((steps > 0).all()))
-    return grainy or _across_bands(white if law is not None else _without_texture(white, picture), picture)
-
-
-def _without_texture(noise: PictureNoise, picture: Array) -> PictureNoise:
-    """A spectrum that still falls at the finest detail leaves room for only so much white noise."""
-    floors = [grain.find_floor(picture[:, :, band]) for band in range(picture.shape[2])]
-    most = [np.inf if floor is None else _WHITE_SLACK * grain.most_white(floor.spectrum) for floor in floors]
-    variance = np.minimum(noise.variance, most)
-    return replace(noise, law=VarianceLaw.constant(variance), variance=variance)
+    return grainy or _without_texture(white, picture, known)
 
 
 def moments(picture: Array, known: Array) -> tuple[HostArray, HostArray]:
@@ -144,29 +122,36 @@ def stabilised(picture: Array, law: VarianceLaw) -> Array:
     )
 
 
-def _across_bands(noise: PictureNoise, picture: Array) -> PictureNoise:
-    """Texture inflates a band's own level, but far less that of what other bands cannot predict of it."""
+def _without_texture(noise: PictureNoise, picture: Array, values: Array) -> PictureNoise:
+    """Texture inflates a band's level, but far less that of what other bands cannot predict."""
     xp, bands = namespace(picture), picture.shape[2]
-    if bands == 1 or not (noise.law.terms[0] > 0).all():
-        return noise
-    stable = stabilised(picture, noise.law)
+    # A band without noise is given a trace of it.
+    span = np.nan_to_num(to_host(xp.nanmax(values, axis=(0, 1)) - xp.nanmin(values, axis=(0, 1))))
+    trace = VarianceLaw.constant((_TRACE * span) ** 2 + 1e-30)
+    stable = stabilised(values, noise.law.where(noise.law.terms[0] > 0, trace))
     whole = xp.isfinite(stable @ xp.ones(bands, stable.dtype))[:, :, None]
-    if (pixels := int(whole.sum())) < 4 * bands:
-        return noise
-    mean, covariance = moments(xp.where(whole, stable, 0), xp.broadcast_to(whole, stable.shape))
-    energies, axes = np.linalg.eigh(covariance)
-    if energies[-2] < _SAME_NOISE and (np.abs(axes[:, -1]) * bands**0.5 > 0.7).all():
-        return replace(noise, lags=lags_of(np.sign(np.outer(axes[:, -1], axes[:, -1]))))
-    spread = np.sqrt(np.diag(covariance))
-    filters = regress(covariance / np.outer(spread, spread), pixels)[1] * spread / spread[:, None]
-    centred = stable - xp.asarray(mean.astype(stable.dtype))
-    floors = picture_levels(centred @ xp.asarray(filters.astype(stable.dtype))) ** 2
-    if not (floors > 0).all():
-        return noise
+    filters, floors = np.eye(bands), np.ones(bands)
+    if bands > 1 and (pixels := int(whole.sum())) >= 4 * bands:
+        mean, covariance = moments(xp.where(whole, stable, 0), xp.broadcast_to(whole, stable.shape))
+        energies, axes = np.linalg.eigh(covariance)
+        if energies[-2] < _SAME_NOISE and (np.abs(axes[:, -1]) * bands**0.5 > 0.7).all():
+            noise = replace(noise, lags=lags_of(np.sign(np.outer(axes[:, -1], axes[:, -1]))))
+        else:
+            spread = np.sqrt(np.maximum(np.diag(covariance), 1e-30))
+            filters = regress(covariance / np.outer(spread, spread), pixels)[1]
+            filters *= spread / spread[:, None]
+            centre, to_residuals = (xp.asarray(part.astype(stable.dtype)) for part in (mean, filters))
+            stable = (stable - centre) @ to_residuals
+            floors = np.nan_to_num(picture_levels(stable + 0 * picture) ** 2, nan=np.inf)
+    if not noise.law.depends_on_signal:
+        # A spectrum that still falls at the finest detail leaves room for only so much.
+        stable = stable + 0 * picture
+        most = [grain.most_white(grain.find_floor(stable[:, :, band])) for band in range(bands)]
+        floors = np.minimum(floors, _WHITE_SLACK * np.array(most))
     # A residual holds its band's noise, and some of each band's that predicted it.
     share = np.ones(bands)
     for _ in range(_SHARE_ROUNDS):
-        share = np.minimum(share * floors / (share @ filters**2), 1)
+        share = np.minimum(share * floors.clip(1e-12, 1e12) / (share @ filters**2), 1)
     return replace(noise, law=noise.law.scaled(share), variance=noise.variance * share)
 
 

@@ -27,15 +27,18 @@ class InwardPull:
                 limit = np.where(bounded, limit, 0)
                 deviation = np.sqrt(law.at(limit))
                 height, reach = np.where(np.isfinite(clipped), *_PULLS[:, :, None])
-                end = limit + inward * reach * deviation
                 rate = bounded * np.cbrt(height) / (reach * deviation)
-                self._sides.append((send(end), send(rate), float(inward[0])))
+                self._sides.append((send(np.stack([limit, reach * deviation, rate])), inward[0]))
 
     def remove(self, scores: Array, signal: Array) -> Array:
-        """Take it off `scores`, in place: residuals in deviations from a `signal` within bounds."""
-        for end, rate, inward in self._sides:
-            root = end - signal
-            root *= rate
-            namespace(root).clip(root, *sorted((0, inward)), out=root)
+        """Take it off `scores`, in place.
+
+        They are residuals in deviations, from the `signal` as the bounds would limit it.
+        """
+        xp = namespace(scores)
+        for (limit, reach, rate), inward in self._sides:
+            root = reach - xp.abs(signal - limit)
+            xp.maximum(root, 0, out=root)
+            root *= rate * float(inward)
             scores -= root * root * root
         return scores

@@ -51,10 +51,10 @@ class VarianceLaw:
 
     def floored(self, least: HostArray) -> "VarianceLaw":
         """With no variance below `least`, nor below that of a small fraction of one count."""
-        a, b, c = self.terms
-        return VarianceLaw(
-            self.dark, np.stack([np.maximum(a, np.maximum(least, _LEAST_COUNT * b * b)), b, c])
-        )
+        return self.at_least(np.maximum(least, _LEAST_COUNT * self.terms[1] ** 2))
+
+    def at_least(self, variance: HostArray) -> "VarianceLaw":
+        return VarianceLaw(self.dark, np.maximum(self.terms, np.outer([1, 0, 0], variance)))
 
     def skewness(self, signal: HostArray) -> HostArray:
         """Of the noise, at a `signal` on the host."""

@@ -21,12 +21,16 @@ from gpunoise.methods.auto.nonlocal_filter import (
 from gpunoise.methods.auto.pixels import Fit, PixelModel
 from gpunoise.methods.auto.scene_passes import Gaussianised
 from gpunoise.methods.auto.standard import Window
+from gpunoise.methods.auto.subspace import most_rank
 from gpunoise.methods.auto.writing import Estimate
 
 _MOST_VARIANCE = 30.0
 """Of a coefficient. A pixel that tells almost nothing must not blur the groups that it joins."""
 _PILOT_ERROR = 0.3
 """The variance of the first pass's result, relative to that of its input."""
+_HALF_FILTERED = 12.0
+"""The strength of a picture from which the filter removes half of the noise."""
+_FAINT_NOISE, _KEPT_OF_REAL = (22, 40), 0.18
 
 
 def floats_per_pixel(rank: int, weighted: bool) -> int:
@@ -35,15 +39,17 @@ def floats_per_pixel(rank: int, weighted: bool) -> int:
     return 3 * rank + 6 * batch + weighted * batch * (batch + 1) // 2 + 12
 
 
-def _kept_share(model: PixelModel) -> HostArray:
-    """How much of each band's residual stays, so that the result's covariance can be inverted.
+def _kept_share(model: PixelModel) -> float:
+    """How much of the residual stays, so that detectors can invert the result's covariance.
 
-    It follows the error that is left anyway. Part of that is scene outside the subspace, which
-    comes back with it and pays for its noise.
+    It follows the error that is left anyway. Where the noise is faint and the spectra are many,
+    as in a scene from a good sensor, more of the scene lies outside them and pays for its noise.
     """
-    import os
-    error = (model.basis * model.projector) @ (1 / (1 + (12 / model.strengths) ** 0.6))
-    return np.clip(float(os.environ.get("KS", 0.5)) * error, 0.005, 0.12)
+    left = 1 / (1 + (_HALF_FILTERED / model.strengths) ** 0.6)
+    error = np.median((model.basis * model.projector) @ left)
+    faint = np.interp(np.median(model.noise.spread), _FAINT_NOISE, (0, 1))
+    many = min(1.5 * model.rank / most_rank(model.noise.information), 1) ** 2
+    return float(np.clip(0.4 * error + _KEPT_OF_REAL * faint * many, 0.005, 0.23))
 
 
 class SubspaceFilter:
@@ -108,8 +114,7 @@ class SubspaceFilter:
             last_check.give_back(noisy[cut.outer], block, deviation, self.tables)
             denoised[cut.core] = block[cut.within]
 
-        import os
-        if not self.model.noise.has_few_counts and 'c' not in os.environ.get('OFF',''):
+        if not self.model.noise.has_few_counts:
             self.cube.over_blocks("Checking", check, 2 * last_check.CELL_REACH, 4)
 
     def _coefficients(

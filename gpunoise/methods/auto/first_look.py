@@ -67,8 +67,7 @@ class FirstLook:
         if self.given is None:
             return otherwise
         active, units = self.cube.measured.active, self.cube.units
-        law = self.given.law(active).in_units(units.offset, units.scale)
-        law = replace(law, terms=np.maximum(law.terms, np.outer([1, 0, 0], self.least_variance)))
+        law = self.given.law(active).in_units(units.offset, units.scale).at_least(self.least_variance)
         return law.where(self.given.sigma[active] > 0, otherwise)
 
 
@@ -148,11 +147,11 @@ def _repeated_values(
         beside = neighbours()[0]
         filled = xp.where(xp.isnan(beside), xp.asarray(units.offset.astype(beside.dtype)), beside)
         regions = fill_regions(measured.extremes, sample, neighbours())
-        next_band = sample.take(xp.abs(xp.arange(cube.bands) - 1), axis=1) if related else None
-        fits = [filled] if next_band is None else [filled, next_band]
+        next_band = sample.take(xp.abs(xp.arange(cube.bands) - 1) % cube.bands, axis=1)
+        fits = [filled, next_band][: cube.bands]
         bounds = find_clipping(measured.extremes, sample, fits, units.scale, regions)
     if bounds.any:
-        witness = beside if next_band is None else next_band
+        witness = next_band if related else beside
         scattered = are_scattered(bounds.clipped_at, sample, neighbours()) & (not related)
         impulses = are_salt_and_pepper(measured.extremes, sample, witness, scattered)
         bounds = bounds.without_clipping(impulses & ~regions)

@@ -19,6 +19,7 @@ CELL_REACH = 3
 """How many cells away the widest window ends."""
 _SURE = 4.0
 """Standard errors from which on a statistic of an area counts. At half as many more, it counts fully."""
+_SURE_OF_DRIFT, _LEAST_DRIFT = 2.0, 0.02
 _LEAST_EXCESS = 1.4
 """A lower mean square is not worth the noise that would come back with it."""
 _WINDOWS = np.array(
@@ -67,11 +68,18 @@ def _energy_limit(freedom: HostArray | float) -> HostArray:
     return np.maximum((1 - error**2 + _SURE * error) ** 3, _LEAST_EXCESS)
 
 
-def energy_gain(energy: Array, limit: Array | float, boost: float = 1.0) -> Array:
-    """Wiener's gain for residuals of this mean square, faded in from the `limit` of chance."""
+def energy_gain(energy: Array, limit: Array | float, boost: float, spread: bool = False) -> Array:
+    """`boost` times Wiener's gain for this mean square, faded in from the `limit` of chance.
+
+    If evidence may `spread`, that of one channel also counts for those on either side.
+    """
     xp = namespace(energy)
-    wiener = xp.minimum(boost - boost / xp.maximum(energy, 1), 1)
-    return wiener * xp.clip(4 * (energy / limit - 1), 0, 1)
+    sure = xp.clip(4 * (energy / limit - 1), 0, 1)
+    if spread:
+        own = sure.copy()
+        xp.maximum(sure[..., 1:], own[..., :-1], out=sure[..., 1:])
+        xp.maximum(sure[..., :-1], own[..., 1:], out=sure[..., :-1])
+    return sure * xp.minimum(boost - boost / xp.maximum(energy, 1), 1)
 
 
 def pixel_gain(squares: Array, weights: Array, chance: Chance, skewness: Array | None) -> Array:
@@ -79,8 +87,7 @@ def pixel_gain(squares: Array, weights: Array, chance: Chance, skewness: Array |
 
     A rare material is worth more than its noise costs, so it comes back beyond Wiener's gain.
     """
-    import os
-    limit = chance.pixel_limit+1e9*('p' in os.environ.get('OFF',''))
+    limit = chance.pixel_limit
     if skewness is not None:
         limit = _with_long_tails(limit, skewness @ weights)
     return energy_gain(squares @ weights, limit, 2.0)[:, :, None]
@@ -114,7 +121,7 @@ def scene_in(cells: Cells, weights: Array, chance: Chance) -> tuple[Array, Array
     gain = 0
     for energy, limit in zip(energies, chance.energy_limits[1:], strict=True):
         limit = limit if skewness is None else _with_long_tails(limit, skewness)
-        gain = xp.maximum(gain, energy_gain(energy, limit))
+        gain = xp.maximum(gain, energy_gain(energy, limit, 1.2, True))
     found = 0
     for mean, deviation in zip(means[::-1], chance.mean_deviations[::-1], strict=True):
         rest = mean - found
@@ -122,14 +129,19 @@ def scene_in(cells: Cells, weights: Array, chance: Chance) -> tuple[Array, Array
         if skewness is not None:  # the first term of Cornish and Fisher's expansion
             sure = _SURE + (_SURE**2 - 1) / 5 * skewness * deviation * (rest > 0)
         alone = xp.clip(2 * (scores / sure - 1), 0, 1)
-        together = (
-            pixel_gain(xp.minimum(scores, FAR_OUT) ** 2, weights, chance, None) / 2
-            if len(weights) > 1
-            else 0
-        )
-        found = found + rest * xp.maximum(alone, together)
-    import os
-    return found*('f' not in os.environ.get('OFF','')), gain*('g' not in os.environ.get('OFF',''))
+        # Resampling copies pixels, so a single cell's agreement in all its bands shows nothing.
+        if len(weights) > 1 and mean is not means[0]:
+            squares = xp.minimum(scores, FAR_OUT) ** 2
+            alone = xp.maximum(alone, pixel_gain(squares, weights, chance, None) / 2)
+        found = found + rest * alone
+    return found, gain
+
+
+def drift(removed: HostArray, deviations: HostArray, variances: HostArray) -> HostArray:
+    """How many deviations each band has lost beyond chance, from these sums over all its values."""
+    mean, error = np.stack([removed, np.sqrt(variances)]) / np.maximum(deviations, 1e-300)
+    allowed = np.maximum(_SURE_OF_DRIFT * error, _LEAST_DRIFT)
+    return np.asarray(mean * np.clip(2 * np.abs(mean) / allowed - 2, 0, 1))
 
 
 def give_back(noisy: Array, denoised: Array, deviation: Array, table: HostArray) -> None:

@@ -19,6 +19,8 @@ from gpunoise.noise.in_pictures import PictureNoise, excerpt, moments, picture_l
 from gpunoise.noise.variance import VarianceLaw
 
 _MOST_CLIPPED = 0.15
+_NO_NOISE = 1e-4
+"""Of the least variance that can be worked with."""
 _JUDGED_PIXELS = 1 << 16
 
 
@@ -56,14 +58,15 @@ class PictureLearner:
                 picture.values = picture.values - self.xp.expand_dims(cube.send(offsets), 1 - axis)
                 levels = self._levels()
 
-        found = picture_noise(self._usable_values(), levels)
+        found = picture_noise(self._usable_values(), levels, picture.values)
         law = self._plausible(found, noise)
+        workable = law.at_least(look.least_variance)
         mean, covariance = moments(picture.values, picture.known)
         signal_variance = np.maximum(np.diag(covariance) - law.at(mean), 0)
         information = np.maximum(self.present, 0.02)
         noise = replace(
             noise,
-            law=law,
+            law=workable,
             signal_mean=mean,
             signal_variance=signal_variance,
             information=information,
@@ -83,7 +86,7 @@ class PictureLearner:
                 fitted = replace(
                     fitted, pixel_correlation=given.pixel_correlation, grain=given.grain
                 )
-        group, loadings = choose_group(picture.values, picture.known, look.given_law(law))
+        group, loadings = choose_group(picture.values, picture.known, look.given_law(workable))
         look = replace(look, bounds=Bounds.open(cube.bands)) if found.is_counts else look
         return AutoModel.of(look, fitted, mean, loadings, group)
 
@@ -140,6 +143,4 @@ class PictureLearner:
         law = found.law.scaled(self._dimming(noise) ** -2).where(
             np.isfinite(found.variance), unjudged
         )
-        return replace(
-            law, terms=np.maximum(law.terms, np.outer([1, 0, 0], self.look.least_variance))
-        )
+        return law.at_least(_NO_NOISE * self.look.least_variance)

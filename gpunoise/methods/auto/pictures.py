@@ -243,6 +243,9 @@ def denoise_pictures(model: AutoModel, cube: StandardCube, effort: str, fill: bo
     damaged = bool(has_impulses or model.information.mean() < 0.99)
     rounds = 1 + damaged * {"low": 0, "normal": 1, "high": 3}[effort]
     signal, too_sparse = picture.values.copy(), sparse_levels(model)
+    needs_mending = has_impulses or noise.bounds.any or not picture.complete
+    noiseless = replace(noise, law=model.law).variance < noise.variance * np.where(model.noise_share < 0.5, 0.5, 0)
+    workable = noise.law.where(noiseless, model.law)
 
     for part in groups_of(cube.bands, model.group):
 
@@ -252,7 +255,9 @@ def denoise_pictures(model: AutoModel, cube: StandardCube, effort: str, fill: bo
             picture.mend(noise, signal, doubt, cube.shift(np.s_[:, :]))
             return picture.values[:, :, part]
 
-        law, channels = model.law.of_bands(part), _channels(model, cube, part)
+        if noiseless[part].all() and not needs_mending:
+            continue
+        law, channels = workable.of_bands(part), _channels(model, cube, part)
         passes, coarser = None, too_sparse
         if has_grain:
             law = law.scaled(_GRAIN_STRENGTH)
@@ -260,11 +265,10 @@ def denoise_pictures(model: AutoModel, cube: StandardCube, effort: str, fill: bo
         elif is_faint(channels.variances / (1 + law.depends_on_signal * X("FD", 0.6))):
             passes, coarser = FAINT_PASSES, max(too_sparse, 1)
         level = _Level(law, replace(spatial, passes=passes), channels, effort, coarser, too_sparse)
-        needs_mending = has_impulses or noise.bounds.any or not picture.complete
         signal[:, :, part] = level.denoise(
             picture.values[:, :, part], mend if needs_mending else None, rounds
         )
-    kept = np.full(cube.bands, _KEPT * (cube.bands > 3))
+    kept = np.where(noiseless, 1, _KEPT * (cube.bands > 3))
     return Estimate(signal, None, np.zeros(cube.bands), kept)
 
 

@@ -33,6 +33,8 @@ _MANY_BANDS = 48
 _LEAST_FREEDOM = 12
 _CLEARLY_LESS = 0.8
 """A floor this far below a band's level shows that the rest is scene."""
+_UNRELATED = 0.3
+"""A correlation between the pictures of neighbouring bands."""
 _UNUSUAL = 0.25
 """The share of pixels whose spectra count as that."""
 
@@ -54,19 +56,19 @@ class Review(NamedTuple):
 def review(blocks: StandardCube, fit: GridFit) -> Review:
     """Judge `fit` on an excerpt whose pixels have their true neighbours."""
     xp, noise, bands = blocks.xp, fit.noise, blocks.bands
+    data = blocks.read(window := _central_window(blocks))
     if noise.has_few_counts:
         none = np.zeros(bands)
-        return Review(np.zeros((2, 2)), none + 1, none, none > 0, bands, False)
+        return Review(np.zeros((2, 2)), none + 1, none, none > 0, bands, _are_unrelated(data))
     root = colouring(fit.lags) if fit.lags.any() else None
-    model, window = PixelModel(blocks, fit.mean, fit.loadings, noise, root), _central_window(blocks)
-    data = blocks.read(window)
+    model = PixelModel(blocks, fit.mean, fit.loadings, noise, root)
     values = model.gaussianise(data.reshape(-1, bands), None, 2)
-    signal = model.linear_fit(values).signal.reshape(data.shape)
+    signal = unbounded = model.linear_fit(values).signal.reshape(data.shape)
     if noise.bounds.any:
         signal = xp.clip(signal, *blocks.send(noise.bounds.limits))
     deviation = xp.sqrt(noise.law.at(signal))
     left = blocks.send(np.sqrt(np.maximum(1 - model.leverage, 0.05) * model.exposure))
-    scores = InwardPull(noise.bounds, noise.law, blocks.send).remove((data - signal) / deviation, signal)
+    scores = InwardPull(noise.bounds, noise.law, blocks.send).remove((data - signal) / deviation, unbounded)
     scores /= left
 
     claimed = noise.share + noise.share_at_clip
@@ -82,7 +84,8 @@ def review(blocks: StandardCube, fit: GridFit) -> Review:
     clear = scores
     if noise.bounds.any:
         low, high = blocks.send(noise.bounds.limits)
-        clear = xp.where(xp.minimum(signal - low, high - signal) < 2 * deviation, np.nan, scores)
+        inside = xp.minimum(unbounded - low, high - unbounded) / deviation
+        scores, clear = (xp.where(inside < least, np.nan, scores) for least in (-0.5, 2))
     freedom = _freedom_of_pixels(clear, faults < DENSE)
     if noise.depends_on_signal:
         dark = deviation < blocks.send(np.sqrt(noise.variance / 2) * noise.law.terms[1:].any(axis=0))
@@ -96,9 +99,29 @@ def review(blocks: StandardCube, fit: GridFit) -> Review:
     smooth = correlation[:, 1].min() > _SCENE_LIKE * min(bands / _MANY_BANDS, 1)
     correlation = correlation * (not smooth)
     share = _noise_share(scores, correlation, faults < DENSE)
-    holds_scene = bool(smooth or np.mean(share < 1) > 0.25)
+    holds_scene = bool(smooth or np.mean(share < 1) > 0.25 or _are_unrelated(data))
     share = np.minimum(share, _share_of_speckle(noise, blocks.units))
     return Review(correlation, share, faults, repairable, freedom, holds_scene)
+
+
+def _are_unrelated(data: Array) -> bool:
+    """Whether the pictures that stand out from the noise have little in common with the next.
+
+    Pixels are compared with those at their corners, which share neither noise nor stripes.
+    """
+    xp, bands = namespace(data), data.shape[2]
+    if min(data.shape[:2]) < MIN_SIDE:
+        return False
+    tame = xp.where(absent := xp.isnan(data), 0, data)
+    tame -= ~absent * (tame.sum(axis=(0, 1)) / xp.maximum((~absent).sum(axis=(0, 1)), 1))
+    here = tame[1:-1, 1:-1].reshape(-1, bands)
+    around = (tame[2:, 2:] + tame[2:, :-2] + tame[:-2, 2:] + tame[:-2, :-2]).reshape(-1, bands) / 4
+    products = here * here, here * around, here * xp.roll(around, 1, axis=1)
+    total, own, shared = to_host(xp.stack([part.mean(axis=0) for part in products]))
+    seen = own > 4 * total / np.sqrt(len(here))
+    if (pairs := (seen & np.roll(seen, 1))).mean() < 0.1:
+        return False
+    return bool(np.median(np.abs(shared[pairs]) / np.sqrt((own * np.roll(own, 1))[pairs])) < _UNRELATED)
 
 
 def _noise_share(scores: Array, correlation: HostArray, judged: HostArray) -> HostArray:

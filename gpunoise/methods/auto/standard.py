@@ -98,26 +98,30 @@ class StandardCube:
         It may take `depth` values of memory for each pixel, or else as many as there are bands.
         """
         pixels = max(2 * chunk_elements(self.xp) // max(depth, self.bands), self.bands)
-        step, total = max(1, pixels // self.cols), 0
+        step = max(1, pixels // self.cols)
         windows = [np.s_[top : min(top + step, self.rows), :] for top in range(0, self.rows, step)]
         # A result may be as large as bands × bands.
         at_once = thread_count() * int(np.clip((1 << 21) // self.bands**2, 1, 32))
-        for done in range(0, len(windows), at_once):
-            self.progress(stage, done, len(windows))
-            results = map_chunks(self.xp, function, windows[done : done + at_once])
-            total = sum((result for result in results if result is not None), total)
-        return total
+        return self._sum_over(stage, function, windows, at_once)
 
     def over_blocks(
-        self, stage: str, function: Callable[[Cut], None], halo: int, size: int = 1
-    ) -> None:
-        """Call `function` on blocks that start on even lines, and have `size` chunks of values each."""
+        self, stage: str, function: Callable[[Cut], Array | None], halo: int, size: int = 1
+    ) -> Array:
+        """The same for blocks that start on even lines, and have `size` chunks of values each."""
         shape = self.rows, self.cols
         pixels = max(2 * size * chunk_elements(self.xp) // self.bands, (8 * halo) ** 2)
         cuts = cut(whole(shape), shape, pixels, Overlap(halo, 2))
-        for done in range(0, len(cuts), at_once := 32 * thread_count()):
-            self.progress(stage, done, len(cuts))
-            map_chunks(self.xp, function, cuts[done : done + at_once])
+        return self._sum_over(stage, function, cuts, 32 * thread_count())
+
+    def _sum_over(
+        self, stage: str, function: Callable[[Any], Array | None], parts: list[Any], at_once: int
+    ) -> Array:
+        total = 0
+        for done in range(0, len(parts), at_once):
+            self.progress(stage, done, len(parts))
+            results = map_chunks(self.xp, function, parts[done : done + at_once])
+            total = sum((result for result in results if result is not None), total)
+        return total
 
     def read_spectra(self, window: Window) -> tuple[Array, Array | None]:
         """The values in `window`, and what stripes add to them, each as (pixels, bands)."""

@@ -1,16 +1,17 @@
 """Turning an estimate into a tile's result: the faults stay out, and all that is scene goes in."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray
+from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.engine.inpainting import halved
 from gpunoise.engine.tiling import Cut
 from gpunoise.methods.auto import last_check
 from gpunoise.methods.auto.last_check import FAR_OUT, Cells, Chance
 from gpunoise.methods.auto.model import AutoModel
-from gpunoise.methods.auto.standard import StandardCube
+from gpunoise.methods.auto.standard import StandardCube, Window
 from gpunoise.noise.faults import saturation
 from gpunoise.noise.faults.lone_values import DENSE, Company, has_company
 from gpunoise.noise.inward_pull import InwardPull
@@ -50,6 +51,7 @@ class Writer:
         self._mean, self._kept = send(estimate.mean), send(estimate.kept)
         law = model.law
         self._law, self._is_skewed = law.on(self._mean), law.depends_on_signal
+        self._keeps_totals = noise.has_few_counts and model.shares_spectra
         self._deviation = send(np.sqrt(law.terms[0]))
 
         shares = model.noise.outlier_share[model.active]
@@ -79,12 +81,22 @@ class Writer:
         self._cells = Cells(sums[0], sums[1], sums[2] if self._is_skewed else None)
 
     def write(self) -> None:
-        self.cube.over_blocks("Writing", self._write_block, saturation.REACH)
-        self.cube.over_blocks("Checking", self._check_block, 2 * last_check.CELL_REACH, 4)
+        cube = self.cube
+        sums = cube.over_blocks("Writing", self._write_block, saturation.REACH)
+        sums[0] -= cube.over_blocks("Checking", self._check_block, 2 * last_check.CELL_REACH, 4)
+        sums = to_host(sums)
+        drift = last_check.drift(*sums) * to_host(self._weights > 0)
+        if self._keeps_totals:  # no band alone has the counts to show what all have lost
+            removed, deviations = sums[:2] * cube.units.scale
+            drift += (removed - drift * deviations).sum() / max(deviations.sum(), 1e-300)
+        if drift.any():
+            cube.over_strips("Checking", partial(self._restore_light, drift))
 
-    def _write_block(self, cut: Cut) -> None:
+    def _write_block(self, cut: Cut) -> Array:
+        """Returns the sums that `last_check.drift` takes."""
         cube, xp, window, own = self.cube, self.xp, cut.outer, cut.within
-        stored, signal = cube.measured.read(window), self._signal(window)
+        stored, unbounded = cube.measured.read(window), self._signal(window)
+        signal = xp.clip(unbounded, *self._standard_limits) if self._is_bounded else unbounded
         residual, shift = cube.screen(stored, window), cube.shift(window)
         if shift is not None and not self.repair:
             signal += shift
@@ -98,17 +110,19 @@ class Writer:
             xp.copyto(states, STUCK, where=unknown & ~missing)
 
         deviation = xp.sqrt(self._law.at(signal)) if self._is_skewed else self._deviation
-        scores = self._pull.remove(residual / deviation, signal).astype(np.float32, copy=False)
+        scores = self._pull.remove(residual / deviation, unbounded).astype(np.float32, copy=False)
+        lean = residual - scores * deviation
         self._judge_far_out(scores, signal, residual, states)
         if self._clipped_at is not None:
             xp.copyto(states, AS_IT_WAS, where=saturation.saturated(stored, self._clipped_at))
 
-        stored, signal, residual, scores, states = (
-            part[own] for part in (stored, signal, residual, scores, states)
+        deviation = xp.broadcast_to(deviation, signal.shape)
+        signal, residual, lean, scores, deviation, states = (
+            part[own] for part in (signal, residual, lean, scores, deviation, states)
         )
         skewness = None
         if self._is_skewed:
-            skewness = self._law.skewness(signal, deviation[own]).astype(np.float32, copy=False)
+            skewness = self._law.skewness(signal, deviation).astype(np.float32, copy=False)
         # Long tails are scene only by `_judge_far_out`, so they are cut where they would sway a mean.
         squares = xp.minimum(scores * scores, FAR_OUT**2)
         gain = last_check.pixel_gain(squares, self._weights, self._chance, skewness)
@@ -119,7 +133,13 @@ class Writer:
             if sums is not None:
                 sums[cells] = halved(part)
 
-        values = cube.convert.restore(signal + residual * xp.maximum(gain, self._kept))
+        result = xp.clip(signal + residual * xp.maximum(gain, self._kept), *self._standard_limits)
+        if self._keeps_totals:
+            result = self._with_total_of(result, signal + residual * self._kept)
+        plain = states == 0
+        parts = signal + residual - lean - result, deviation, deviation * deviation
+        totals = xp.stack([(part * plain).sum(axis=(0, 1), dtype=np.float64) for part in parts])
+        values = cube.convert.restore(result)
         xp.maximum(values, self._limits[0], out=values)
         xp.minimum(values, self._limits[1], out=values)
         self.states[cut.core] = states
@@ -127,10 +147,35 @@ class Writer:
         cube.measured.write(
             self.output, cut.core, values, untouched if self.fill else untouched | missing[own]
         )
+        return totals
+
+    def _with_total_of(self, result: Array, unlimited: Array) -> Array:
+        """Counts cannot be negative, and raising those that were must add no light to a pixel."""
+        xp, (darkest, _) = self.xp, self._standard_limits
+        scale = self.cube.convert.scale.astype(result.dtype)
+        raised = xp.maximum(darkest - unlimited, 0) @ scale
+        result -= darkest
+        result *= xp.maximum(1 - raised / (result @ scale + 1e-30), 0)[:, :, None]
+        return result + darkest
+
+    def _restore_light(self, drift: HostArray, window: Window) -> None:
+        """Add so many deviations to each band's plain values."""
+        cube, xp, bands = self.cube, self.xp, self.xp.asarray(np.flatnonzero(drift))
+        at = xp.asarray(cube.measured.active)[bands]
+        before = self.output[window][:, :, at]
+        step = self._deviation_at(before, bands) * xp.asarray(drift)[bands]
+        after = xp.clip(before + step, *self._limits[:, bands])
+        self.output[window][:, :, at] = xp.where(self.states[window][:, :, bands] == 0, after, before)
+
+    def _deviation_at(self, values: Array, bands: Array) -> Array:
+        """Of the noise, in the data's own units as are the `values` of these `bands`."""
+        offset, scale = self.cube.convert.offset[bands], self.cube.convert.scale[bands]
+        law = DeviceLaw(*(part[bands] for part in self._law))
+        return self.xp.sqrt(law.at((values - offset) / scale)) * scale
 
     def _signal(self, window: tuple[slice, slice]) -> Array:
-        """A new array, within the data's range. A clipped band's own may lie beyond its bound."""
-        xp, coefficients = self.xp, self.estimate.coefficients[window]
+        """A new array. That of a clipped band may lie beyond its bound."""
+        coefficients = self.estimate.coefficients[window]
         if self._basis is None:
             signal = coefficients + self._mean
         else:
@@ -138,9 +183,6 @@ class Writer:
                 *coefficients.shape[:2], -1
             )
             signal += self._mean
-        if self._is_bounded:
-            xp.maximum(signal, self._standard_limits[0], out=signal)
-            xp.minimum(signal, self._standard_limits[1], out=signal)
         return signal
 
     def _judge_far_out(self, scores: Array, signal: Array, residual: Array, states: Array) -> None:
@@ -166,7 +208,8 @@ class Writer:
         scores[at] = xp.clip(scores[at], -FAR_OUT, FAR_OUT) * ~is_impulse
         residual[at] = 0
 
-    def _check_block(self, cut: Cut) -> None:
+    def _check_block(self, cut: Cut) -> Array | None:
+        """Returns how much each band has gained."""
         cube, xp = self.cube, self.xp
         outer, own = (
             tuple(slice(part.start // 2, (part.stop + 1) // 2) for part in each)
@@ -178,23 +221,22 @@ class Writer:
         )
         chosen = xp.flatnonzero((found != 0) | (gain > 0))
         if not len(chosen):
-            return
+            return None
         down, across, band = xp.unravel_index(chosen, found.shape)
         steps = xp.asarray(np.indices((2, 2)).reshape(2, 4, 1))
         rows = xp.minimum(cut.core[0].start + 2 * down + steps[0], cube.rows - 1)
         cols = xp.minimum(cut.core[1].start + 2 * across + steps[1], cube.cols - 1)
         at = rows, cols, xp.asarray(cube.measured.active)[band]
-        before, offset, scale = self.output[at], cube.convert.offset[band], cube.convert.scale[band]
+        before, scale = self.output[at], cube.convert.scale[band]
         left = cube.measured.cube.values[at] - before
         if self.repair:
             for table, lines in zip(cube.offsets, at, strict=False):
                 left -= 0 if table is None else table[lines, band] * scale
-        deviation = (
-            xp.sqrt(DeviceLaw(*(part[band] for part in self._law)).at((before - offset) / scale))
-            * scale
-        )
+        deviation = self._deviation_at(before, band)
         found, gain = found[down, across, band], gain[down, across, band]
         plain = self.states[rows, cols, band] == 0
         after = before + gain * xp.where(plain, left, 0) + (1 - gain) * found * deviation
         after = xp.minimum(xp.maximum(after, self._limits[0][band]), self._limits[1][band])
         self.output[at] = xp.where(plain, after, before)
+        gained = xp.where(plain, after - before, 0).sum(axis=0) / scale
+        return xp.bincount(band, gained.astype(np.float64), cube.bands)
