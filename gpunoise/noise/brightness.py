@@ -13,6 +13,7 @@ import numpy as np
 from gpunoise.backend.arrays import Array, HostArray, Namespace, device_key, namespace, to_host
 from gpunoise.noise.variance import VarianceLaw, fit_terms
 from gpunoise.ops.block_energies import SIDE, block_energies, energy_table
+from gpunoise.ops.quantiles import order_statistics
 
 _U, _V = np.indices((SIDE, SIDE))
 _HIGH = _U + _V >= 6
@@ -22,11 +23,13 @@ _WHITE = 1.4
 """Three quarters of the blocks of pure noise have a lower ratio than this."""
 _EVEN = 0.14
 """Of the squared median detail over the variance. Gaussian noise has 0.5, and one-look speckle 0.4."""
-_LEAST_WHITE = 0.12
+_LEAST_WHITE = 0.03
 """The share of the brightest blocks that must look white for their noise to be known."""
 _LEAST_BLOCKS = 24
 _LEAST_RISE = 1.5
 """Of the variance from dark to bright. Texture alone gives less."""
+_QUIET, _QUIET_OF_NOISE, _LEAST_QUIET_RISE = 0.25, 0.72, 1.25
+"""A share of the blocks, and the most that they have of pure noise's variance, with some slack."""
 _MOST_RELATIVE = 1.3
 """No sensor's variance is much above the square of its light, as that of one-look speckle is."""
 _TRIMMED = 5.0
@@ -83,7 +86,8 @@ class BlockTable:
         cells = to_host(sum(cells[:, :, at::half] for at in range(half))) / SIDE**2
         means = cells[:, 1:] + cells[:, :-1]
         means = (means[:, :, 1:] + means[:, :, :-1])[:, :: stride // half, :: stride // half]
-        white, even = middle <= _WHITE * high, _usual_detail(planes, stride) ** 2 > _EVEN * high
+        white = (middle <= _WHITE * high) & (high <= _WHITE**2 * middle)
+        even = _usual_detail(planes, stride) ** 2 > _EVEN * high
         means = means.reshape(bands, -1).T * unit
         return cls(means, measured * unit**2, white, even, (SIDE / stride) ** 2)
 
@@ -122,12 +126,20 @@ class BlockTable:
         terms[2] = np.minimum(terms[2], _MOST_RELATIVE * unit**2)
         law = VarianceLaw(dark, terms / unit ** np.c_[0:3]).floored(1e-9 * terms.sum(axis=0))
         brightest = known & (self.means >= bright)
-        seen = (brightest & white).sum(axis=0) / np.maximum(brightest.sum(axis=0), 1)
+        seen = (brightest & self.white).sum(axis=0) / np.maximum(brightest.sum(axis=0), 1)
         rises = judged & (law.at(top) > _LEAST_RISE * law.at(dim)) & (seen > _LEAST_WHITE)
         rises &= gain * _SETS[2].sum() / 2 / self.overlap > 25
         rises &= law.at(top) < _MOST_RELATIVE * (unit + 3 * np.sqrt(law.terms[0])) ** 2
-        return (
-            law.where(rises, VarianceLaw.constant(np.full(len(dark), np.nan)))
-            if rises.mean() >= 0.5
-            else None
-        )
+
+        # Texture raises some bright blocks, and noise the quietest of them too.
+        def quiet(values: HostArray, chosen: HostArray) -> HostArray:
+            return order_statistics(values, chosen, (_QUIET,))[0]
+
+        brighter = white & (self.means >= order_statistics(self.means, white, (0.7,)))
+        dimmest = known & self.white & (self.means <= dim)
+        rises &= ~(quiet(self.variances, brighter) < _LEAST_QUIET_RISE * quiet(self.variances, dimmest))
+        skewness = np.minimum(law.skewness(bright), 1)
+        share = quiet(self.variances / law.at(self.means), brighter) * (1 + skewness) / _QUIET_OF_NOISE
+        law = law.scaled(np.fmin(share, 1))
+        unknown = VarianceLaw.constant(np.full(len(dark), np.nan))
+        return law.where(rises, unknown) if rises.mean() >= 0.5 else None

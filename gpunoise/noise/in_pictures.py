@@ -4,6 +4,7 @@ Pictures are (rows, cols, bands) arrays with NaN wherever they cannot be used.
 """
 
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from gpunoise.noise.counts import counts_law, lattice_step
 from gpunoise.noise.factors import LAGS, lags_of
 from gpunoise.noise.finest_detail import within_finest_detail
 from gpunoise.noise.gated_dct import gated_dct_levels
-from gpunoise.noise.levels import regress
+from gpunoise.noise.levels import are_colours, regress
 from gpunoise.noise.planes import MIN_SIDE, measure_planes
 from gpunoise.noise.variance import VarianceLaw
 
@@ -30,10 +31,10 @@ _LEAST_GRAIN = 2.5
 """How many times the finest detail's variance the middle frequencies of grain have."""
 _LEAST_STRUCTURE = 0.1
 _PLATEAU = 0.8
-_MOST_CHROMA = 4.0
+_MOST_FALL = 11.0
+"""Of a floor, from wavelengths of eight pixels to four. Blurred texture falls faster."""
+_LEAST_CHROMA, _MOST_CHROMA = 0.12, 4.0
 """Of the variance of a colour's grain at any frequency, over the most that luminance's has."""
-_SKEWED_FLOOR = 0.25
-"""How far long tails lower the level of the flattest blocks, for each unit of skewness."""
 _FAINTEST_COLOUR, _FAINTEST_GREY = 0.004, 0.015
 """Fainter grain, as a share of the picture's range, is what clean photographs have."""
 
@@ -96,7 +97,7 @@ def picture_noise(picture: Array, levels: HostArray, values: Array | None = None
     if (law := counts_law(steps, lows, *blocks.pooled())) is not None:
         return replace(white, law=law, variance=blocks.mean_of(law), is_counts=True)
     if (law := blocks.rising_law()) is not None:
-        law = _under_the_floor(law.where(np.isfinite(law.terms[0]), white.law), picture, blocks)
+        law = law.where(np.isfinite(law.terms[0]), white.law)
         white = replace(white, law=law, variance=blocks.mean_of(law))
     grainy = _with_grain(picture, bool((steps > 0).all()))
     return grainy or _without_texture(white, picture, known)
@@ -126,8 +127,7 @@ def _without_texture(noise: PictureNoise, picture: Array, values: Array) -> Pict
     """Texture inflates a band's level, but far less that of what other bands cannot predict."""
     xp, bands = namespace(picture), picture.shape[2]
     # A band without noise is given a trace of it.
-    span = np.nan_to_num(to_host(xp.nanmax(values, axis=(0, 1)) - xp.nanmin(values, axis=(0, 1))))
-    trace = VarianceLaw.constant((_TRACE * span) ** 2 + 1e-30)
+    trace = VarianceLaw.constant((_TRACE * _spans(values)) ** 2 + 1e-30)
     stable = stabilised(values, noise.law.where(noise.law.terms[0] > 0, trace))
     whole = xp.isfinite(stable @ xp.ones(bands, stable.dtype))[:, :, None]
     filters, floors = np.eye(bands), np.ones(bands)
@@ -155,55 +155,60 @@ def _without_texture(noise: PictureNoise, picture: Array, values: Array) -> Pict
     return replace(noise, law=noise.law.scaled(share), variance=noise.variance * share)
 
 
-def _under_the_floor(law: VarianceLaw, picture: Array, blocks: BlockTable) -> VarianceLaw:
-    """Texture that grows with brightness must not pass for noise that does."""
-    stable = stabilised(picture, law)
-    slack = 1 + _SKEWED_FLOOR * np.minimum(law.skewness(blocks.pooled()[0]), 1)
-    return law.scaled(np.fmin(slack * picture_levels(stable), 1) ** 2)
+def _spans(picture: Array) -> HostArray:
+    xp, values = namespace(picture), picture.reshape(-1, picture.shape[2])
+    absent = xp.isnan(values)
+    ends = xp.where(absent, -np.inf, values).max(axis=0), xp.where(absent, np.inf, values).min(axis=0)
+    return np.maximum(to_host(ends[0] - ends[1]), 0).astype(np.float64)
 
 
 def _with_grain(picture: Array, is_quantised: bool) -> PictureNoise | None:
     """The noise, if neighbouring pixels clearly share it."""
     xp, bands = namespace(picture), picture.shape[2]
-    if bands == 3:
-        planes = picture @ xp.asarray(grain.OPPONENT.T.astype(picture.dtype))
-    else:
-        planes = picture
-    floors = [grain.find_floor(planes[:, :, 0])]
-    if floors[0] is None or not _is_grain(floors[0], is_quantised):
+    is_colour = are_colours(_spans(picture))
+    planes = picture @ xp.asarray(grain.OPPONENT.T.astype(picture.dtype)) if is_colour else picture
+    first = grain.find_floor(planes[:, :, 0])
+    faintest = _FAINTEST_COLOUR if is_colour else _FAINTEST_GREY
+    if not _is_like_grain(first) or grain.fit_blurs(first.spectrum).sum() < (faintest * first.span) ** 2:
         return None
-    faintest = _FAINTEST_COLOUR if bands == 3 else _FAINTEST_GREY
-    if grain.fit_blurs(floors[0].spectrum).sum() < (faintest * floors[0].span) ** 2:
-        return None
-    floors += [grain.find_floor(planes[:, :, band]) for band in range(1, bands)]
-    found = [floor for floor in floors if floor is not None]
-    if bands != 3 and not all(_is_grain(floor, is_quantised) for floor in floors):
+    floors = [first, *(grain.find_floor(planes[:, :, band]) for band in range(1, bands))]
+    if is_colour:
+        # The colour of a texture hardly varies beside its brightness.
+        chroma = sum(floor.spectrum[1:4].sum() for floor in floors[1:] if floor) / 2
+        is_mottled = chroma > _LEAST_CHROMA * first.spectrum[1:4].sum()
+        if not (_is_no_texture(first, is_quantised) or (is_quantised and is_mottled)):
+            return None
+    elif not all(_is_like_grain(each) and _is_no_texture(each, is_quantised) for each in floors):
         return None
     shares = np.zeros((bands, len(grain.WIDTHS)))
     for band, floor in enumerate(floors):
-        if floor is not None and bands == 3 and band > 0:
-            most = _MOST_CHROMA * grain.ring_spectrum(shares[0])[0] / found[0].rise
-            shares[band] = grain.fit_blurs(floor.spectrum, len(grain.WIDTHS), most) * found[0].rise
+        if floor is not None and is_colour and band > 0:
+            most = _MOST_CHROMA * grain.ring_spectrum(shares[0])[0] / first.rise
+            shares[band] = grain.fit_blurs(floor.spectrum, len(grain.WIDTHS), most) * first.rise
         elif floor is not None:
             shares[band] = grain.fit_blurs(floor.spectrum) * floor.rise
     variance = shares.sum(axis=1)
-    if bands == 3:
+    if is_colour:
         variance, shares = variance @ grain.OPPONENT**2, shares / variance.mean()
     else:
         shares = (shares / variance[:, None]).mean(axis=0, keepdims=True)
     return PictureNoise(VarianceLaw.constant(variance), variance, shares, np.zeros((LAGS, bands)))
 
 
-def _is_grain(floor: grain.Floor | None, is_quantised: bool) -> bool:
-    """Whether a `floor` is noise that neighbours share, and not white noise or fine texture."""
+def _is_like_grain(floor: grain.Floor | None) -> TypeGuard[grain.Floor]:
+    """Whether a `floor` is Gaussian, alike in all directions, and neither white nor very smooth."""
     if floor is None or floor.kurtosis > _MOST_KURTOSIS or floor.anisotropy > _MOST_ANISOTROPY:
         return False
     fitted = grain.ring_spectrum(grain.fit_blurs(floor.spectrum))
-    if not fitted[3] > _LEAST_GRAIN * fitted[-1]:
-        return False
-    # With no scene standing out from it, a Gaussian texture is just like grain. Only a sensor's
-    # own counts are then taken for noise, and only if they level off where texture goes on rising.
-    levels_off = (
-        is_quantised and fitted[1] > _PLATEAU * floor.spectrum[1] and fitted[1] < 200 * fitted[-1]
-    )
-    return bool(floor.structured > _LEAST_STRUCTURE or levels_off)
+    is_smooth = floor.spectrum[2] > _MOST_FALL * floor.spectrum[5]
+    return bool(fitted[3] > _LEAST_GRAIN * fitted[-1] and not is_smooth)
+
+
+def _is_no_texture(floor: grain.Floor, is_quantised: bool) -> bool:
+    """With no scene standing out from it, a Gaussian texture is just like grain.
+
+    Only a sensor's own counts are then taken for noise, if they level off where texture rises.
+    """
+    fitted = grain.ring_spectrum(grain.fit_blurs(floor.spectrum))
+    levels_off = _PLATEAU * floor.spectrum[1] < fitted[1] < 200 * fitted[-1]
+    return bool(floor.structured > _LEAST_STRUCTURE or (is_quantised and levels_off))

@@ -25,6 +25,8 @@ NOISE_FLOOR = 1e-5
 """The least noise that a band is taken to have, as a share of its spread."""
 FLOAT32_RANGE = 2e3
 """The largest ratio of a band's spread to its noise that is fitted in float32."""
+_LONG_TAIL = 1.2, 2.02
+"""Ratios of distances from the median, 90% over 10% and 99% over 90%, in speckle of ten looks."""
 _SMOOTHNESS_PIXELS = 500
 _SMOOTH = 0.6
 """Steps between neighbours, relative to white noise's, at a correlation of 0.64."""
@@ -84,8 +86,8 @@ class FirstLevels(NamedTuple):
     """The most that the noise can be. Finite for a band with a picture of its own."""
     unexplained: HostArray
     """The share of the spread that the other bands cannot predict."""
-    lopsidedness: HostArray
-    """Of what they cannot predict: 0 if its middle 80% is symmetric, and 0.46 if exponential."""
+    has_long_tail: bool
+    """Whether what they cannot predict leans one way and trails off slowly, as speckle does."""
 
 
 def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
@@ -111,8 +113,7 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
     residual, filters = regress(covariance / np.outer(spread, spread), len(sample))
 
     to_residuals = xp.asarray(filters * spread / spread[:, None])
-    tenth, middle, ninetieth = order_statistics(values @ to_residuals, observed, (0.1, 0.5, 0.9))
-    lopsidedness = (tenth + ninetieth - 2 * middle) / np.maximum(ninetieth - tenth, 1e-150)
+    has_long_tail = _has_long_tail(values @ to_residuals, observed)
 
     # What the others cannot explain is still signal if it is smooth along rows and columns.
     few = in_pictures.thinned(_SMOOTHNESS_PIXELS)
@@ -137,8 +138,20 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
     if len(noise) < FEW_BANDS:
         own = measure_planes(pictures.cube, gated_dct_levels, pictures.active)
         noise = np.fmin(noise, own if len(noise) >= VERY_FEW_BANDS else np.nan_to_num(own))
-    units = BandUnits(to_host(means), np.maximum(noise, NOISE_FLOOR * spread))
-    return FirstLevels(units, spread, ceiling, residual, np.nan_to_num(lopsidedness))
+    noise = np.maximum(noise, NOISE_FLOOR * spread)
+    units = BandUnits(to_host(means), np.full(3, noise.mean()) if are_colours(span) else noise)
+    return FirstLevels(units, spread, ceiling, residual, has_long_tail)
+
+
+def are_colours(spans: HostArray) -> bool:
+    """Whether bands with these ranges may be a camera's red, green and blue, in one unit."""
+    return len(spans) == 3 and bool(spans.max() < 4 * spans.min())
+
+
+def _has_long_tail(residuals: Array, observed: Array) -> bool:
+    low, middle, high, top = order_statistics(residuals, observed, (0.1, 0.5, 0.9, 0.99))
+    ratios = np.stack([high - middle, top - middle]) / (np.stack([middle - low, high - middle]) + 1e-150)
+    return bool((np.median(np.nan_to_num(ratios), axis=1) > _LONG_TAIL).all())
 
 
 def unexplained_levels(covariance: HostArray, pixels: int) -> HostArray:

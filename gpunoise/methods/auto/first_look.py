@@ -20,8 +20,6 @@ from gpunoise.noise.variance import VarianceLaw
 from gpunoise.progress import Progress
 
 _HOT = 12
-_LOPSIDED = 0.09
-"""Speckle of some twenty looks leans this far."""
 _UNRELATED = 0.3
 """The unexplained share of a band's spread from which on it is a picture of its own."""
 
@@ -96,7 +94,7 @@ def first_look(
     )
     if counts is None:
         bounds, stuck = _repeated_values(cube, pixels, given, related)
-        if related and not bounds.any and np.median(first.lopsidedness) > _LOPSIDED:
+        if related and not bounds.any and first.has_long_tail:
             law = _speckle(cube.limits[0], spread)
     else:
         bounds, stuck = Bounds.open(cube.bands), np.full((2, cube.bands), np.nan)

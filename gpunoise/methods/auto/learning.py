@@ -67,8 +67,6 @@ class NoiseLearner:
             factors, moments, moved = self._update_subspace(destripe)
             model, jumped = self._update_noise(done, factors, moments)
             deviation = np.sqrt(self.noise.variance)
-            import os
-            if os.environ.get('LRN'): print(done,factors.rank,'lev',np.median(factors.levels),'dev',np.median(deviation),'terms',np.median(self.noise.law.terms,axis=1),'dark',np.median(self.noise.law.dark*cube.units.scale+cube.units.offset),'share',np.median(self.noise.share),self.noise.share.max(),'info',np.median(self.noise.information),moved,self._lags.any())
             state = np.stack([moments.mean, np.sqrt(np.maximum(moments.variance, 0)), deviation])
             if before is None:
                 agreed = np.abs(np.log(deviation / factors.levels)).max() < 0.15

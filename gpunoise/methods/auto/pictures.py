@@ -29,17 +29,20 @@ X = lambda k, v: type(v)(os.environ.get(k, v))
 
 _DOUBT_AT_EDGES = 0.1
 """The variance of the first pass's error, as a share of the variance among its neighbours."""
-_GRAIN_LEVELS, _GRAIN_STRENGTH = 3, X("GS", 1.6)
+_GRAIN_LEVELS, _GRAIN_STRENGTH = 3, 1.8
 """Patches that share their noise seem to agree, so grain is filtered as if it were stronger."""
+_COLOUR_DETAIL = 0.3
+"""The share of luminance's grain that colour is filtered for as well. Beside edges, where a
+camera dares not smooth it, colour has far more noise than its flattest blocks show."""
 _GRAIN_PASSES = {
-    1: (Pass(X("P1", 5), 3, 64), Pass(X("P2", 7), 4, 64, 0.7)),
+    1: (Pass(5, 3, 64), Pass(7, 4, 64, 0.7)),
     3: (Pass(3, 3, 96), Pass(5, 4, 64, 0.7)),
 }
 _LEAST_SIDE = 32
 """Of a picture at half its size."""
 _NEIGHBOURS = 3
 """How many bands or pages are filtered together if all of them have too little in common."""
-_PULL = X("PULL", 0.5)
+_PULL = 0.5
 """How far values are moved to their pilot before the noise is made even. Short of 1 it keeps more
 of their information, and above 0 it shortens their long tail."""
 _KEPT = 0.01
@@ -228,7 +231,7 @@ def sparse_levels(model: AutoModel) -> int:
     if not law.terms[1].all() or law.terms[2].any():
         return 0
     counts = np.median((mean + np.maximum(variance, 0) / np.maximum(mean, 1e-30)) / law.terms[1])
-    return int(np.clip(np.ceil(-np.log(max(counts, 1e-9) / X("SP", 1.0)) / np.log(4)), 0, 5))
+    return int(np.clip(np.ceil(-np.log(max(counts, 1e-9)) / np.log(4)), 0, 5))
 
 
 def denoise_pictures(model: AutoModel, cube: StandardCube, effort: str, fill: bool) -> Estimate:
@@ -238,6 +241,8 @@ def denoise_pictures(model: AutoModel, cube: StandardCube, effort: str, fill: bo
     present = to_host(picture.known.any(axis=2))
     wanted = None if fill or present.all() else cube.measured.occupied
     has_grain, has_impulses = model.noise.grain[:, 1:].any(), impulsive_bands(noise).any()
+    if len(tables) == 3:
+        tables = tables + np.c_[[0, 1, 1]][:, :, None] * _COLOUR_DETAIL * tables[0]
     spatial = NonLocalFilter(tables, present, wanted, effort == "high", cube.progress)
     # Mended values improve with each pass that they take part in.
     damaged = bool(has_impulses or model.information.mean() < 0.99)
@@ -262,7 +267,7 @@ def denoise_pictures(model: AutoModel, cube: StandardCube, effort: str, fill: bo
         if has_grain:
             law = law.scaled(_GRAIN_STRENGTH)
             passes, coarser = _GRAIN_PASSES.get(len(channels.variances)), _GRAIN_LEVELS - 1
-        elif is_faint(channels.variances / (1 + law.depends_on_signal * X("FD", 0.6))):
+        elif is_faint(channels.variances / (1 + law.depends_on_signal * 0.6)):
             passes, coarser = FAINT_PASSES, max(too_sparse, 1)
         level = _Level(law, replace(spatial, passes=passes), channels, effort, coarser, too_sparse)
         signal[:, :, part] = level.denoise(
