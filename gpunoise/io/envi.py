@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from gpunoise.backend.arrays import HostArray
 from gpunoise.io import envi_names, tiff
 from gpunoise.io.axes import INTERLEAVES
 from gpunoise.io.envi_fields import UNSUPPORTED, fields_of, metadata_of
 from gpunoise.io.envi_header import Header
 from gpunoise.io.lazy import STRIP_BYTES
-from gpunoise.io.metadata import as_number, split_list
+from gpunoise.io.metadata import NAMES, Metadata, as_number, split_list
 from gpunoise.io.raw import RawArray, check_length
 from gpunoise.io.scene import Scene, check_band_count, scene_of_file
 from gpunoise.io.writer import Writer, sidecars
@@ -60,6 +61,19 @@ def read(path: Path, variable: str | None, channel_axis: int | None) -> Scene:
         files=(data_path, header_path),
         layout=_Layout(header, values),
     )
+
+
+def read_library(data: Path, header_path: Path) -> tuple[HostArray, Metadata]:
+    """(spectra, samples) of a spectral library, which has them as its lines and its samples."""
+    header = Header.load(header_path)
+    values = _values(header, header_path)[0]
+    if values.shape[2] != 1 or values.dtype.kind == "c":
+        raise ValueError(f"{header_path} describes an image. Give a spectral library, or a table.")
+    values.path = data
+    check_length(values, data, header_path.name)
+    # Its one "band name" is the library's title.
+    header = Header({key: value for key, value in header.fields.items() if key != NAMES})
+    return values[:, :, 0], metadata_of(header, header_path, values.shape[1])
 
 
 def _check_kind(header: Header, path: Path) -> None:

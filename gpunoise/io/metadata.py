@@ -15,7 +15,7 @@ WAVELENGTH, FWHM, NAMES, GOOD = "wavelength", "fwhm", "band names", "bbl"
 GAINS, OFFSETS = "data gain values", "data offset values"
 UNITS, COLOURS = "band units", "color interpretation"
 WAVELENGTH_UNITS, DEFAULT_BANDS = "wavelength units", "default bands"
-HISTORY = "history"
+HISTORY, SCALE_FACTOR = "history", "reflectance scale factor"
 NUMERIC = (WAVELENGTH, FWHM, GOOD, GAINS, OFFSETS)
 OF_EACH_BAND = (*NUMERIC, NAMES, UNITS, COLOURS)
 
@@ -61,7 +61,7 @@ class Metadata:
         wavelengths, unit = self.numbers(WAVELENGTH), self.fields.get(WAVELENGTH_UNITS, "")
         if wavelengths is None or np.isnan(wavelengths).all():
             return None, ""
-        if unit.lower() in ("", "unknown"):
+        if unit.lower() in ("", "unknown", "<unspecified>"):  # the last is Spectral Python's
             unit = "um" if np.nanmax(wavelengths) < 30 else "nm"
         return (
             (wavelengths * factor, "nm") if (factor := nanometres_in(unit)) else (wavelengths, unit)
