@@ -30,7 +30,7 @@ class Layout(NamedTuple):
 
     ndim: int
     channel_axis: int | None
-    """None for a 2-D picture."""
+    """None for a 2-D picture, or a mask of pixels."""
 
     @property
     def is_table(self) -> bool:
@@ -40,7 +40,7 @@ class Layout(NamedTuple):
     @property
     def _axes(self) -> list[int]:
         """For each of the array's axes, which of rows (0), columns (1) and bands (2) it is."""
-        axes = [0] if self.is_table else [0, 1]
+        axes = [0, 1][: self.ndim - (self.channel_axis is not None)]
         if self.channel_axis is not None:
             axes.insert(self.channel_axis, 2)
         return axes
@@ -156,7 +156,7 @@ def as_cube(
     if isinstance(data, np.ma.MaskedArray) and data.mask is not np.ma.nomask:
         masks.append(np.ma.getmaskarray(data))
     if missing is not None:
-        mask = move(as_array(missing), namespace(values))
+        mask = move(as_array(missing), values)
         masks.append(_full_mask(mask, values.shape, layout.channel_axis))
     if nodata is not None:
         nodata = float(as_stored(nodata, values.dtype))

@@ -44,7 +44,8 @@ def test_a_file_that_loads_whole_waits_for_its_first_window(monkeypatch, name):
     scene, peak = peak_of(lambda: io.read(name))
     assert peak < CUBE.nbytes / 4
     assert scene.buffers.loaded == scene.select(slice(5), bands=[1]).buffers.loaded == CUBE.nbytes
-    with memory.at_most(CUBE.nbytes - 1):
+    with monkeypatch.context() as patched:
+        patched.setattr(memory, "free_bytes", lambda xp: CUBE.nbytes - 1)
         for refused in (lambda: io.read(name), lambda: scene.data[0]):
             with pytest.raises(MemoryError, match="read in parts"):
                 refused()
@@ -67,8 +68,9 @@ def test_the_stated_buffers_cover_what_is_taken(ending, bands):
     assert peak - window.nbytes <= scene.buffers.total(window.nbytes)
 
 
-def test_a_mat_file_that_cannot_be_put_together_is_refused_before_the_work():
-    with memory.at_most(200e6), pytest.raises(MemoryError, match="written in parts"):
+def test_a_mat_file_that_cannot_be_put_together_is_refused_before_the_work(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda xp: 200e6)
+    with pytest.raises(MemoryError, match="written in parts"):
         plan("a.mat", io.Scene.of_array(np.broadcast_to(np.uint8(0), (999, 998, 99))), None, False)
 
 

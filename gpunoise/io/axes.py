@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpunoise.backend.arrays import HostArray
-from gpunoise.inputs import as_cube
+from gpunoise.inputs import Layout, as_cube
 
 Item = TypeVar("Item")
 
@@ -41,11 +41,16 @@ def find_band_axis(
 
     It is the one dimension that is named for bands, else the one that is not named for a place,
     else the one that is as long as a list of wavelengths. If these or the shape suggest an axis
-    other than the last without settling it, the error asks for `channel_axis`.
+    other than the last without settling it, the error asks for `channel_axis`. Of two axes, only
+    a name makes one the bands, and the array a table of spectra.
     """
+    roles = [role_of(dim) for dim in dims] or [None] * len(shape)
+    # A bare "c" may as well stand for columns, so any other name for bands comes first.
+    named = [axis for axis, dim in enumerate(dims) if roles[axis] == 2 and str(dim).lower() != "c"]
+    if len(shape) in (2, 3) and len(named) == 1:
+        return named[0]
     if len(shape) != 3:
         return None
-    roles = [role_of(dim) for dim in dims] or [None] * 3
     free = [axis for axis in range(3) if roles[axis] not in (0, 1)]
     listed = [axis for axis in free if shape[axis] in wavelength_counts]
     for clue in ([axis for axis in free if roles[axis] == 2], free, listed):
@@ -97,7 +102,7 @@ def _needed_axes(
 class Axes:
     roles: tuple[int | None, ...] = (0, 1, 2)
     """For each stored axis: 0 for rows, 1 for columns, 2 for bands, None for a spare one of
-    length 1. A picture has no bands."""
+    length 1. A picture has no bands, and a table of spectra has no columns."""
 
     @classmethod
     def of_shape(
@@ -109,8 +114,6 @@ class Axes:
     ) -> "Axes":
         """By `find_band_axis` and then the rules for arrays. The rows precede the columns."""
         used, dims = list(range(len(shape))), dims or [None] * len(shape)
-        if channel_axis is not None and len(shape) == 2:
-            raise ValueError("A 2-D picture has no band axis. Leave out channel_axis.")
         if len(shape) > 3:
             if channel_axis is not None and not -len(shape) <= channel_axis < len(shape):
                 raise ValueError(f"channel_axis is {channel_axis}, but the shape is {shape}.")
@@ -121,9 +124,13 @@ class Axes:
         if channel_axis is None:
             channel_axis = find_band_axis(sizes, [dims[axis] for axis in used], wavelength_counts)
         band_axis = as_cube(np.broadcast_to(np.float32(0), sizes), channel_axis).channel_axis
-        if band_axis is not None:
-            used.append(used.pop(band_axis))
-        return cls(tuple(used.index(axis) if axis in used else None for axis in range(len(shape))))
+        roles = dict(zip(used, Layout(len(used), band_axis).ordered(0, 1, 2), strict=True))
+        return cls(tuple(map(roles.get, range(len(shape)))))
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the array is a list of spectra, which a scene has as one column."""
+        return 1 not in self.roles
 
     def upright(self, dims: Sequence[object]) -> "Axes":
         """With rows and columns exchanged, if the names of the stored `dims` have x before y."""
@@ -131,15 +138,15 @@ class Axes:
             return self
         return Axes(tuple({0: 1, 1: 0, 2: 2, None: None}[role] for role in self.roles))
 
-    def spatial(self, stored: Sequence[Item]) -> tuple[Item, Item]:
-        """Of one item for each stored axis, those of the rows and of the columns."""
-        return stored[self.roles.index(0)], stored[self.roles.index(1)]
+    def spatial(self, stored: Sequence[Any]) -> tuple[Any, Any]:
+        """Of one item for each stored axis, those of the rows and of the columns, or 1 for none."""
+        return stored[self.roles.index(0)], 1 if self.is_table else stored[self.roles.index(1)]
 
     @property
     def order(self) -> tuple[int, ...]:
         """The axes of (rows, cols, bands) as they are stored, slowest first."""
         used = tuple(role for role in self.roles if role is not None)
-        return used if 2 in used else (2, *used)
+        return (*(role for role in (1, 2) if role not in used), *used)
 
     @property
     def interleave(self) -> str:
@@ -151,7 +158,7 @@ class Axes:
 
     def scene_shape(self, stored: tuple[int, ...]) -> tuple[int, int, int]:
         sizes: dict[Any, int] = dict(zip(self.roles, map(int, stored), strict=True))
-        return sizes[0], sizes[1], sizes.get(2, 1)
+        return sizes[0], sizes.get(1, 1), sizes.get(2, 1)
 
     def to_scene(self, values: HostArray) -> HostArray:
         shape = self.scene_shape(values.shape)

@@ -28,17 +28,25 @@ def files_behind(array: Any) -> tuple[Path, ...]:
 
     A virtual dataset's sources and external storage count. An array in memory has none.
     """
-    # A nested list of numbers would only be walked in vain.
-    names, seen, waiting = dict[str, None](), {}, [] if isinstance(array, list) else [array]
-    while waiting:
-        item = waiting.pop()
-        if isinstance(item, str | os.PathLike):
-            names[os.fsdecode(item)] = None
-        elif id(item) not in seen:
-            seen[id(item)] = item  # which keeps its id from being used again
-            waiting += _held_by(item)
-    found = (name for name in names if os.path.isfile(name) or _is_store(name))
+    names = (os.fsdecode(item) for item in _behind(array) if isinstance(item, str | os.PathLike))
+    found = (name for name in dict.fromkeys(names) if os.path.isfile(name) or _is_store(name))
     return tuple(dict.fromkeys(Path(name).absolute() for name in found))
+
+
+def reads_from(array: Any, dataset: Any) -> bool:
+    """Whether `array` is `dataset`, of h5py or Zarr, or is built on it."""
+    return any(type(item) is type(dataset) and (item == dataset) is True for item in _behind(array))
+
+
+def _behind(array: Any) -> Iterator[Any]:
+    """`array`, and each object or name that it leads to."""
+    # A nested list of numbers would only be walked in vain.
+    seen, waiting = {}, [] if isinstance(array, list) else [array]
+    while waiting:
+        if id(item := waiting.pop()) not in seen:
+            seen[id(item)] = item  # which keeps its id from being used again
+            yield item
+            waiting += _held_by(item)
 
 
 def _is_store(name: str) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gpunoise.io import envi_names, product_files, signatures
+from gpunoise.io.products import recognise
 from gpunoise.io.scene import Scene
 from gpunoise.io.writer import Writer
 from gpunoise.outputs import is_zarr
@@ -28,6 +29,11 @@ class Format:
 
     def writer(self) -> type[Writer]:
         return self.load().WRITER
+
+    @property
+    def holds_several(self) -> bool:
+        """Whether a file can hold more than one cube."""
+        return hasattr(self.load(), "list_cubes")
 
 
 ENVI = Format("ENVI", "envi", (".hdr", *envi_names.DATA_SUFFIXES))
@@ -82,7 +88,8 @@ def read(
     Args:
         path: For ENVI, the header or the data file.
         variable: Which cube, in a file that holds several.
-        channel_axis: The axis of the bands, in an array whose file leaves that open.
+        channel_axis: The axis of the bands, in an array whose file leaves that open. It makes a
+            2-D array a table of spectra, whose scene has one column.
         nodata: The value that marks missing data, in place of the file's own.
     """
     path, *others = product_files.cube_files(Path(path))
@@ -106,13 +113,24 @@ def read_all(
 
     Masks, uncertainties and previews are not among them. Arguments are as for `read`.
     """
-    scenes = []
-    for file in product_files.cube_files(Path(path)):
+    return [read(file, name, channel_axis, nodata) for file, name in _cubes_in(Path(path))]
+
+
+def cubes_of_product(path: Path) -> list[tuple[Path, str | None]]:
+    """The file and the variable of each cube of a known product. Another file has one, unnamed."""
+    cubes = _cubes_in(path)
+    name = cubes[0][1]
+    return cubes if name is None or recognise(name, ()) else [(path, None)]
+
+
+def _cubes_in(path: Path) -> list[tuple[Path, str | None]]:
+    cubes = []
+    for file in product_files.cube_files(path):
         with _explaining_permissions(file):
-            module = _format_to_read(file).load()
-            names = module.list_cubes(file) if hasattr(module, "list_cubes") else [None]
-        scenes += [read(file, name, channel_axis, nodata) for name in names]
-    return scenes
+            format = _format_to_read(file)
+            names = format.load().list_cubes(file) if format.holds_several else [None]
+        cubes += [(file, name) for name in names]
+    return cubes
 
 
 def _format_to_read(path: Path) -> Format:

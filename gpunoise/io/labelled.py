@@ -10,19 +10,38 @@ from typing import Any
 import numpy as np
 
 from gpunoise.backend.arrays import to_host
-from gpunoise.io.axes import Axes
+from gpunoise.io.axes import WAVELENGTHS, Axes, find_band_axis
 from gpunoise.io.backing import files_behind
 from gpunoise.io.containers.conventions import RANGE_KEYS
-from gpunoise.io.containers.cubes import wavelength_counts
 from gpunoise.io.containers.reader import ContainerArray, scene_of_tree
 from gpunoise.io.containers.tree import Block, Tree, Variable
 from gpunoise.io.metadata import spelled
 from gpunoise.io.scene import Scene
 
+HISTORY_ENCODING = "gpunoise_history"
+"""The key of a result's `encoding` that has its history, since its attributes are the input's."""
+
 
 def is_dataarray(data: object) -> bool:
     """Never imports xarray."""
     return "xarray" in sys.modules and isinstance(data, sys.modules["xarray"].DataArray)
+
+
+def band_axis_of(array: Any, channel_axis: int | str | None) -> int | None:
+    """The axis that `channel_axis` numbers or names, or else the one that the labels point to."""
+    if isinstance(channel_axis, str):
+        if channel_axis not in array.dims:
+            raise ValueError(
+                f"channel_axis is {channel_axis!r}, but the dimensions are {array.dims}."
+            )
+        return int(array.dims.index(channel_axis))
+    if channel_axis is not None:
+        return channel_axis
+    spectral = {
+        c.dims: name for name, c in array.coords.items() if WAVELENGTHS.fullmatch(str(name))
+    }
+    counts = {np.size(of) for key, of in array.attrs.items() if WAVELENGTHS.fullmatch(str(key))}
+    return find_band_axis(array.shape, [spectral.get((dim,), dim) for dim in array.dims], counts)
 
 
 def scene_of_dataarray(array: Any, channel_axis: int | str | None = None) -> Scene:
@@ -34,16 +53,11 @@ def scene_of_dataarray(array: Any, channel_axis: int | str | None = None) -> Sce
     """
     tree = _tree_of(array)
     name = next(iter(tree.variables))
-    if isinstance(channel_axis, str):
-        if channel_axis not in array.dims:
-            raise ValueError(
-                f"channel_axis is {channel_axis!r}, but the dimensions are {array.dims}."
-            )
-        channel_axis = int(array.dims.index(channel_axis))
-    axes = Axes.of_shape(array.shape, channel_axis, array.dims, wavelength_counts(tree, name))
+    axes = Axes.of_shape(array.shape, band_axis_of(array, channel_axis), array.dims)
     values = partial(ContainerArray, partial(_read_block, array.variable), Path(name))
     reopen: Any = partial(contextlib.nullcontext, tree)
-    return scene_of_tree("DataArray", reopen, values, tree, name, axes, files_behind(array))
+    scene = scene_of_tree("DataArray", reopen, values, tree, name, axes, files_behind(array))
+    return scene.with_history(array.encoding.get(HISTORY_ENCODING, ""))
 
 
 def _read_block(variable: Any, path: Path | None, name: str | None, block: Block) -> Any:

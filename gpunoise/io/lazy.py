@@ -39,6 +39,15 @@ class Buffers(NamedTuple):
         return Buffers(self.fixed + fixed, self.copies + copies, self.loaded)
 
 
+NO_BUFFERS = Buffers()
+
+
+def block_bytes(array: Any) -> int:
+    """The most in one of the `blocks` of `array`."""
+    chunk = array.chunk_bytes if isinstance(array, LazyArray) else 0
+    return max(min(STRIP_BYTES, array.nbytes), chunk)
+
+
 def buffers_of(array: Any) -> Buffers:
     """Nothing, for an array in memory."""
     return array.buffers if isinstance(array, LazyArray) else Buffers()
@@ -152,7 +161,7 @@ class Selection(LazyArray):
 
     @property
     def buffers(self) -> Buffers:
-        source, block = buffers_of(self.source), max(STRIP_BYTES, self.chunk_bytes)
+        source, block = buffers_of(self.source), block_bytes(self.source)
         return source.plus((2 + source.copies) * block, 1)
 
     def decoded(self, window: Window) -> int:

@@ -64,7 +64,8 @@ class NpyWriter(Writer):
         self.axes = scene.axes
         if scene.origin and scene.origin.format not in OF_ONE_ARRAY:
             # Nothing in the file could say that the bands are anywhere but last.
-            self.axes = Axes((0, 1, 2) if scene.shape[2] > 1 else (0, 1))
+            roles = (0, 1, 2) if scene.shape[2] > 1 else (0, 1)
+            self.axes = Axes((0, 2) if scene.axes.is_table else roles)
         self.header = header_for(self.axes.stored(scene.shape, 1), scene.dtype)
 
     def lost(self) -> list[str]:

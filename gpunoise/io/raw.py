@@ -49,7 +49,8 @@ class RawArray(LazyArray):
     @property
     def buffers(self) -> Buffers:
         row = self.nbytes // self.shape[0]
-        return Buffers(thread_count() * (max(_TURNED_BYTES, row) + 2 * max(_RUN_BYTES, row)))
+        # The strips that are being turned are never more than the window.
+        return Buffers(thread_count() * min(max(_RUN_BYTES, row), self.nbytes), 1)
 
     def allocate(self) -> "RawArray":
         """Make the file, with its full length."""

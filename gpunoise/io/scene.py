@@ -58,6 +58,8 @@ class Scene:
     """The rows, columns and bands of `origin` that were selected, unless all were."""
     sources: tuple[Path, ...] = ()
     """The files behind an array that did not come from `read`, as `files_behind` finds them."""
+    needs_floats: bool = False
+    """Whether rounding `data` to integers would harm it. A file then gets floats by default."""
 
     @classmethod
     def of_array(
@@ -67,8 +69,7 @@ class Scene:
         if isinstance(array, LazyArray):
             return cls(array, array.dtype, Metadata(nodata=nodata), sources=files_behind(array))
         cube = as_cube(array, channel_axis).on(np)
-        shape = cube.shape[:2] if cube.channel_axis is None else np.shape(array)
-        axes = Axes.of_shape(tuple(shape), cube.channel_axis)
+        axes = Axes(cube.layout.ordered(0, 1, 2))
         mask = cube.masks[0] if cube.masks else None
         dtype = cube.values.dtype.newbyteorder("=")
         return cls(
@@ -145,7 +146,7 @@ class Scene:
         lazy = isinstance(array, LazyArray) or hasattr(array, "dask")
         values = array if lazy else to_host(as_array(array))
         if values.ndim == 2:
-            values = values[:, :, None]
+            values = values[:, None] if self.axes.is_table else values[:, :, None]
         if values.shape != self.shape:
             raise ValueError(
                 f"The array has shape {values.shape}, and the scene has {self.shape}. Use select "
@@ -155,7 +156,7 @@ class Scene:
 
     def with_history(self, line: str) -> "Scene":
         """The same scene, with one more line in the record that its outputs carry."""
-        return replace(self, metadata=self.metadata.with_history(line))
+        return replace(self, metadata=self.metadata.with_history(line)) if line else self
 
     def select(
         self, rows: slice | None = None, cols: slice | None = None, bands: Any = None

@@ -13,10 +13,10 @@ from typing import Any
 
 from gpunoise.backend.arrays import HostArray
 from gpunoise.io.lazy import (
-    STRIP_BYTES,
     Buffers,
     LazyArray,
     Window,
+    block_bytes,
     blocks,
     split_key,
     window_shape,
@@ -42,7 +42,7 @@ class Unpacking(LazyArray):
     @property
     def buffers(self) -> Buffers:
         source = self.source.buffers
-        return source.plus((2 + source.copies) * max(STRIP_BYTES, self.source.chunk_bytes))
+        return source.plus((2 + source.copies) * block_bytes(self.source))
 
     def read(self, window: Window) -> HostArray:
         rows, cols, bands = window_shape(window)

@@ -44,11 +44,10 @@ class Writer:
 
     @property
     def history(self) -> str:
-        """The lines that the scene's history has gained since it was read."""
-        fields, origin = self.scene.metadata.fields, self.scene.origin
-        key = history_key(fields)
-        before = origin.metadata.fields.get(key, "") if origin else ""
-        return fields.get(key, "").removeprefix(before.rstrip()).strip()
+        """The lines that the scenes' histories have gained since they were read."""
+        first, *others = (_new_history(scene).splitlines() for scene in self.scenes)
+        further = dict.fromkeys(line for lines in others for line in lines if line not in first)
+        return "\n".join([*first, *further])
 
     @property
     def buffers(self) -> Buffers:
@@ -108,6 +107,13 @@ class Writer:
     def finish_all(self, files: Sequence[Path], scenes: Sequence[Scene]) -> None:
         """`finish` for each of `self.scenes`, with its values."""
         self.finish(files, *scenes)
+
+
+def _new_history(scene: Scene) -> str:
+    fields, origin = scene.metadata.fields, scene.origin
+    key = history_key(fields)
+    before = origin.metadata.fields.get(key, "") if origin else ""
+    return fields.get(key, "").removeprefix(before.rstrip()).strip()
 
 
 def sidecars(path: Path) -> list[Path]:

@@ -123,6 +123,6 @@ def _cube(scene: Scene) -> Variable:
 
     def read(block: Block) -> HostArray:
         parts: dict[Any, slice] = dict(zip(axes.roles, block, strict=True))
-        return axes.to_stored(scene.data[parts[0], parts[1], parts.get(2, slice(None))])
+        return axes.to_stored(scene.data[tuple(parts.get(role, slice(None)) for role in range(3))])
 
     return Variable(axes.stored(scene.shape, 1), scene.dtype, read, ())
