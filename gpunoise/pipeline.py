@@ -15,11 +15,13 @@ from gpunoise.engine.excerpts import ExcerptSize
 from gpunoise.engine.executor import Executor
 from gpunoise.engine.fill import put_fill_back
 from gpunoise.engine.placement import Placement
+from gpunoise.engine.rounding import RoundingHarm
 from gpunoise.engine.source import Source, TileReader
 from gpunoise.engine.survey import Survey, survey_scene
-from gpunoise.engine.target import Put
+from gpunoise.engine.target import Destination, Put
 from gpunoise.engine.tile import Tile
 from gpunoise.engine.tiling import cut, relative
+from gpunoise.io.lazy import NO_BUFFERS, Buffers
 from gpunoise.methods.coverage import Coverage
 from gpunoise.methods.interface import Method, Model, TileDenoiser
 from gpunoise.noise.levels import MAX_BANDS
@@ -36,6 +38,10 @@ class Findings(NamedTuple):
     """How many pixels were taken for undeclared fill, and left as they were."""
     tiles: int
     """How many parts the scene is denoised in."""
+    rounding: RoundingHarm = RoundingHarm()
+    """What integers would do to the result. If it `needs_floats`, a file gets them by default."""
+    history: str = ""
+    """The line by which outputs name the version, the method and its settings."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +72,8 @@ class SceneJob:
     band_means: HostArray | None
     """Of all bands, if gaps are to be filled."""
     backdrop: gaps.Backdrop | None
-    noise: NoiseModel | None
-    fill_pixels: int
+    findings: Findings
+    """All but the number of tiles."""
 
     def __call__(self, tile: Tile, progress: Progress) -> Array:
         cube, core = tile.cube, tile.cube.part(tile.core)
@@ -104,6 +110,7 @@ class Pipeline:
     source: Source
     placement: Placement
     fitted: Fitted | None = None
+    history: str = ""
 
     def __post_init__(self) -> None:
         if (bands := self.source.shape[2]) > MAX_BANDS:
@@ -116,17 +123,19 @@ class Pipeline:
         self.method.check(self.source.shape)
 
     @contextlib.contextmanager
-    def executor(self, held: int = 0, why_whole: str | None = None) -> Iterator[Executor]:
-        """Where the passes run, given a result that takes `held` bytes of memory."""
+    def executor(
+        self, held: int = 0, why_whole: str | None = None, output: Buffers = NO_BUFFERS
+    ) -> Iterator[Executor]:
+        """Where the passes run, given a result that takes `held` bytes, or goes to an `output`."""
         method, source = self.method, self.source
         fit_bytes = 0 if self.fitted else method.fit_bytes(source, self._allowed_bytes)
         needs = method.footprint(source), fit_bytes, held, why_whole or method.why_whole
-        with self.placement.executor(source, *needs) as executor:
+        with self.placement.executor(source, *needs, output=output) as executor:
             yield executor
 
     @property
     def _allowed_bytes(self) -> float:
-        return allowed_bytes(self.placement.limit)
+        return allowed_bytes(self.placement.limit, self.source)
 
     def survey(self, executor: Executor) -> Survey:
         others = () if self.fitted else self.method.excerpts(self.source, self._allowed_bytes)
@@ -153,6 +162,8 @@ class Pipeline:
             footprint = denoiser.footprint(source)
             if method.fills_gaps and survey.has_holes:
                 backdrop = gaps.find_backdrop(executor, bands, footprint.overlap.halo)
+        noise = fitted.noise if method.reports_noise else None
+        rounding = RoundingHarm.of(fitted.noise.sigma, survey.means, source.dtype)
         return SceneJob(
             denoiser,
             bands,
@@ -161,8 +172,7 @@ class Pipeline:
             executor.most_pixels(footprint),
             survey.means if method.fills_gaps else None,
             backdrop,
-            fitted.noise if method.reports_noise else None,
-            survey.fill_pixels,
+            Findings(noise, survey.fill_pixels, 0, rounding, self.history),
         )
 
     def tile_job(self, executor: Executor) -> SceneJob:
@@ -170,10 +180,14 @@ class Pipeline:
         survey = self.survey(executor)
         return self.prepare(self.fit(survey, executor), survey, executor)
 
-    def run(self, put: Put, held: int, on_fit: Callable[[Findings], None] | None) -> None:
-        """Give each denoised window to `put`, which keeps `held` bytes of them in memory."""
-        with self.executor(held) as executor:
-            denoise_tiles(self.tile_job(executor), executor, put, on_fit)
+    def run(self, destination: Destination, on_fit: Callable[[Findings], None] | None) -> None:
+        """Give each denoised window to `destination`."""
+        with self.executor(destination.held, output=destination.buffers) as executor:
+            job = self.tile_job(executor)
+            destination.describe(self.history, job.findings.rounding.needs_floats)
+            # Floats may take more to finish than the integers that were planned for.
+            self.placement.check_files(self.source, destination.buffers)
+            denoise_tiles(job, executor, destination.put, on_fit)
 
 
 def denoise_tiles(
@@ -182,7 +196,7 @@ def denoise_tiles(
     """The last pass."""
     cuts = executor.cuts(job.footprint)
     if on_fit is not None:
-        on_fit(Findings(job.noise, job.fill_pixels, len(cuts)))
+        on_fit(job.findings._replace(tiles=len(cuts)))
     for each, values in executor.map("Denoising", job, cuts):
         put(each.core, values)
         del values

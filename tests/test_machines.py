@@ -12,6 +12,10 @@ import gpunoise as gn
 from gpunoise import outputs
 from gpunoise.backend import arrays, cgroups, cuda
 from gpunoise.backend.memory import free_bytes
+from gpunoise.engine.source import Source
+from gpunoise.engine.target import InMemory
+from gpunoise.engine.tiling import Cut
+from gpunoise.inputs import as_cube
 from gpunoise.ops import screen
 from tests.emulator.arrays import pinned, traffic
 from tests.files import ramp
@@ -31,6 +35,23 @@ def test_a_mask_goes_to_the_gpu_of_the_data(emulated, home):
     moved = arrays.move(given, data)
     assert (moved.device.id, emulated.cuda.Device().id, moved is given) == (1, 0, home == 1)
     assert_array_equal(moved.get(), mask.T)
+
+
+@pytest.mark.parametrize("home", [None, 0, 1, 2])
+def test_data_on_a_second_gpu_is_read_and_gathered_there(emulated, home):
+    data, mask = on_gpu(emulated, 1, ramp(dtype="f4")), ramp()[:, :, 0] > 9
+    given = mask if home is None else on_gpu(emulated, home, mask)
+    source = Source.of(data, missing=given)
+    # A mask that was stored apart arrives as it is, beside its window of the values.
+    apart = source.reader.tile(Cut.of(np.s_[0:9, 0:8]), [data, given[:, :, None]])
+    for cube in (as_cube(data, missing=given), source.read().cube, apart.cube):
+        assert cube.masks[0].device.id == 1
+        assert_array_equal(cube.masks[0].get()[:, :, 3], mask)
+    result = InMemory(source)
+    result.put(np.s_[0:4, 0:8], ramp(dtype="f4")[:4])
+    result.put(np.s_[4:9, 0:8], data[4:])
+    assert (result.cube.device.id, emulated.cuda.Device().id) == (1, 0)
+    assert_array_equal(result.cube.get(), ramp())
 
 
 @pytest.mark.parametrize("score", ["mpsnr", "mssim", "sam", "ergas"])

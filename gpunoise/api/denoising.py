@@ -1,7 +1,7 @@
 """`denoise`, and its two halves: `fit`, and the `Denoiser` that it gives."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from gpunoise.engine import cluster, lazy, target
 from gpunoise.engine.placement import Placement
 from gpunoise.engine.source import Source
 from gpunoise.engine.stored import is_dask
+from gpunoise.io.history import history_line
 from gpunoise.methods.interface import Method
 from gpunoise.model_file import load_model, save_model
 from gpunoise.noise.model import NoiseModel
@@ -43,12 +44,14 @@ def denoise(
         cube: (rows, cols, bands) or (rows, cols): a NumPy, CuPy or Dask array, a torch tensor, an
             xarray DataArray, a dataset of h5py or Zarr, or a `Scene` from `io.read`.
         method: "auto", or another name from the manual's page on choosing a method.
-        out: A path, or a writable array of floats, that takes the result and is returned.
+        out: A path, or a writable array of floats, that takes the result and is returned. A
+            scene's file has the scene's type, or floats if rounding would harm the result.
         overwrite: Whether a file at `out` is replaced. The input's own never is.
         max_memory: The most memory to use, in bytes or as text such as "2GB".
         scheduler: A Dask scheduler's address or a Client, to work on its cluster. "local" starts
             a worker for each of this machine's GPUs.
-        channel_axis: The axis of the bands, if it is not the last.
+        channel_axis: The axis of the bands, if it is not the last. It makes a 2-D array a table
+            of spectra.
         missing: True where data is absent, for each element or each pixel. NaN, infinities and
             a masked array's mask always are. Such values come back as they went in.
         nodata: A value that marks absent data.
@@ -63,10 +66,12 @@ def denoise(
         noise: A `NoiseModel` from `fit_noise` on another scene of the same sensor.
         prior: For EPLL: a `PatchPrior` from `fit_patch_prior`, in place of that of photographs.
     """
+    configured = methods.configure(method, settings)
     pipeline = Pipeline(
-        methods.configure(method, settings),
+        configured,
         Source.of(cube, channel_axis, missing, nodata),
         Placement(device, max_memory, scheduler, progress),
+        history=history_line(method, _values(configured, methods.setting_names(method))),
     )
     return _deliver(pipeline, out, overwrite, on_fit)
 
@@ -95,8 +100,7 @@ def fit(
     )
     with pipeline.executor() as executor:
         fitted = pipeline.fit(pipeline.survey(executor), executor)
-    kept = {name: getattr(pipeline.method, name) for name in pipeline.method.apply_settings}
-    return Denoiser(method, kept, fitted)
+    return Denoiser(method, _values(pipeline.method, pipeline.method.apply_settings), fitted)
 
 
 class Denoiser:
@@ -109,6 +113,7 @@ class Denoiser:
 
     def __init__(self, method: str, settings: dict[str, Any], fitted: Fitted) -> None:
         self.method, self.settings, self._fitted = method, settings, fitted
+        self._origin: Path | str = "fitted"
 
     @property
     def noise(self) -> NoiseModel:
@@ -139,11 +144,14 @@ class Denoiser:
         Raises:
             ValueError: If the scene has other bands, or values far from those that were fitted.
         """
+        configured = self.configured(settings)
+        told = {"model": self._origin} | _values(configured, configured.apply_settings)
         pipeline = Pipeline(
-            self.configured(settings),
+            configured,
             Source.of(cube, channel_axis, missing, nodata),
             Placement(device, max_memory, scheduler, progress),
             self._fitted,
+            history_line(self.method, told),
         )
         return _deliver(pipeline, out, overwrite, on_fit)
 
@@ -164,10 +172,16 @@ class Denoiser:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Denoiser":
         """The denoiser that `save` wrote to `path`, in this or any earlier version."""
-        return cls(*load_model(Path(path)))
+        denoiser = cls(*load_model(Path(path)))
+        denoiser._origin = Path(path)
+        return denoiser
 
     def __repr__(self) -> str:
         return f"<Denoiser: {self.method}, {self.noise.summary()}>"
+
+
+def _values(method: Method[Any], settings: Iterable[str]) -> dict[str, Any]:
+    return {name: getattr(method, name) for name in settings}
 
 
 def _deliver(
@@ -176,22 +190,22 @@ def _deliver(
     """Run `pipeline` into `out`, into memory, or for a Dask array lazily."""
     source, placement, filled = pipeline.source, pipeline.placement, pipeline.method.fills_gaps
     if out is not None:
-        with target.opened(out, source, overwrite, filled) as put:
-            pipeline.run(put, 0, on_fit)
+        with target.opened(out, source, overwrite, filled) as destination:
+            pipeline.run(destination, on_fit)
         return out
     if not is_dask(source.arrays[0]):
         result = target.InMemory(source)
-        pipeline.run(result.put, source.result_bytes, on_fit)
-        return source.restore(result.cube, filled)
+        pipeline.run(result, on_fit)
+        return source.restore(result.cube, filled, result.history, result.needs_floats)
     if any(given is not None for given in (placement.scheduler, placement.progress, on_fit)):
         raise TypeError(
             "A Dask array gives a lazy result, which runs on your own Client. Give out= to "
             "compute it now with scheduler=, progress= or on_fit=."
         )
-    budget, device = placement.remote_budget(cluster.default_client()), placement.device_for(source)
+    budget = placement.remote_budget(source, cluster.default_client())
+    device = placement.device_for(source)
     footprint = pipeline.method.footprint(source)
     if pipeline.method.why_whole is not None:
         footprint = footprint._replace(overlap=footprint.overlap._replace(halo=max(source.shape)))
-    return source.restore(
-        lazy.lazy_result(source, budget, device, footprint, pipeline.tile_job), filled
-    )
+    cube = lazy.lazy_result(source, budget, device, footprint, pipeline.tile_job)
+    return source.restore(cube, filled, pipeline.history)

@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpunoise.backend import memory
-from gpunoise.backend.arrays import Namespace
+from gpunoise.backend.arrays import UPLOAD_BYTES, Namespace
 from gpunoise.backend.threads import thread_count
 from gpunoise.engine.source import Source
 from gpunoise.engine.stored import is_stored
 from gpunoise.engine.tiling import NO_OVERLAP, Overlap
+from gpunoise.io.lazy import NO_BUFFERS, STRIP_BYTES, Buffers
 
+LANES = 2
+"""How many tiles are under way in one process."""
 TILE_BYTES = 1_300_000_000
 """For all tiles under way. More memory does not make them larger, and so cannot move a seam."""
 WHOLE_FILE_BYTES = 4_000_000_000
@@ -26,9 +29,15 @@ MAX_TILE_PIXELS = 1 << 30
 """The kernels name a patch with 32 bits."""
 _LIBRARY_BYTES = 450_000_000
 """What the interpreter, the compiled kernels and the file libraries hold."""
+_USUAL_BUFFERS = 140_000_000
+"""The part of that for the caches and strips of ordinary files. Only what exceeds it is counted."""
 _SMALL_LIMIT = 200_000_000
 """Arrays get this much of a limit before the libraries get any."""
 _SHARE_OF_FREE = 0.85
+_TEMPORARIES = 12
+"""Floats for each element of the chunks that are being worked on."""
+_UPLOADING_BYTES = LANES * 2 * UPLOAD_BYTES
+"""A piece on its way to a GPU is made contiguous, and may be staged in pinned memory."""
 
 
 def parse_bytes(size: Any) -> int | None:
@@ -50,9 +59,42 @@ def parse_bytes(size: Any) -> int | None:
     return int(count)
 
 
-def allowed_bytes(limit: int | None) -> float:
-    """What a `max_memory` of `limit` bytes leaves for arrays."""
+def allowed_bytes(limit: int | None, source: Source) -> float:
+    """What a `max_memory` of `limit` bytes leaves for arrays, while `source` is being read."""
+    return max(_beside_libraries(limit) - _reading_bytes(source), 0)
+
+
+def _beside_libraries(limit: int | None) -> float:
     return math.inf if limit is None else max(limit - _LIBRARY_BYTES, min(limit, _SMALL_LIMIT))
+
+
+def _least_limit(needed: float) -> str:
+    """The `max_memory` that leaves so many bytes beside the libraries."""
+    return f"{math.ceil((needed + _LIBRARY_BYTES * (needed > _SMALL_LIMIT)) / 1e6)} MB"
+
+
+def _reading_bytes(source: Source) -> int:
+    """A file that is loaded whole stays, and its scratch goes. Any other is read by each lane."""
+    return source.buffers.loaded or _unusual(LANES * source.buffers.fixed)
+
+
+def _unusual(buffers: int) -> int:
+    return max(buffers - _USUAL_BUFFERS, 0)
+
+
+def require_room_for_files(limit: int | None, source: Source, output: Buffers) -> None:
+    """Refuse to load the input, or to finish the `output` beside it, if that exceeds `limit`."""
+    loaded, scratch = source.buffers.loaded, source.buffers.fixed
+    needs = {
+        "The input can only be loaded whole": loaded and loaded + _unusual(scratch),
+        "The output is finished in memory": loaded + _unusual(output.fixed),
+    }
+    for reason, needed in needs.items():
+        if needed > _beside_libraries(limit):
+            raise MemoryError(
+                f"{reason}, and max_memory is too small for that. Raise it to "
+                f"{_least_limit(needed)} or more, or use ENVI or .npy, which go in parts."
+            )
 
 
 class Footprint(NamedTuple):
@@ -75,14 +117,20 @@ class Budget:
     held: int
     """What the result takes besides, while tiles are gathered into it."""
     on_gpu: bool
+    reserved: int
+    """What the readers and the uploads take, which is no part of `total` or `allowed`."""
+    output_copies: int
+    """How many copies of a strip are made while it is written."""
 
     @classmethod
     def of(
         cls,
         limit: int | None,
+        source: Source,
         xp: Namespace,
         home: Namespace,
         held: int = 0,
+        output: Buffers = NO_BUFFERS,
         spare: int | None = None,
     ) -> "Budget":
         """For work in `xp` on values that live in `home`, where a result takes `held` bytes.
@@ -90,26 +138,32 @@ class Budget:
         `limit` is `max_memory`, and `spare` is what each worker of a cluster has.
         """
         free = {place: int(_SHARE_OF_FREE * memory.free_bytes(place)) for place in {xp, home}}
-        allowed = allowed_bytes(limit)
-        if held >= (room := min(free[home], allowed)):
+        reserved = _reading_bytes(source) + _UPLOADING_BYTES * (home is np and xp is not np)
+        allowed = _beside_libraries(limit) - reserved
+        free[home] -= reserved
+        if held and held >= (room := max(min(free[home], allowed), 0)):
             raise MemoryError(
                 f"The result needs about {held / 1e6:,.0f} MB of memory, and {room / 1e6:,.0f} MB "
                 "can be used. Write it to a file or an array on disk with out=."
             )
         free[home] -= held
-        total = int(min(*free.values(), spare or math.inf, allowed - held))
+        total = int(min(*free.values(), (spare or math.inf) - reserved, allowed - held))
         chunk = memory.chunk_elements(xp) * (thread_count() if xp is np else 1)
-        return cls(total, chunk, allowed, held if xp is home else 0, xp is not np)
+        held *= xp is home
+        return cls(total, chunk, allowed, held, xp is not np, reserved, output.copies)
 
     def needed(self, source: Source, pixels: int, per_pixel: int) -> int:
-        """The bytes for so many `pixels`, with the temporaries of the chunks being worked on."""
-        in_chunks = min(2 * self.chunk + (1 << 20), pixels * source.shape[2])
-        return pixels * per_pixel + 12 * source.result_dtype.itemsize * in_chunks
+        """The bytes for so many `pixels`, with the temporaries of working on and writing them."""
+        values, size = pixels * source.shape[2], source.result_dtype.itemsize
+        in_chunks = min(2 * self.chunk + (1 << 20), values)
+        writing = self.output_copies * min(STRIP_BYTES, size * values)
+        return pixels * per_pixel + _TEMPORARIES * size * in_chunks + writing
 
     def whole_bytes(self, source: Source, footprint: Footprint) -> int:
-        """What the scene takes as one tile."""
+        """What the scene takes as one tile. The reader's copies are gone before the work begins."""
         copied = source.is_lazy or self.on_gpu != (source.xp is not np)
-        return self.needed(source, source.pixels, footprint.work + source.bytes_per_pixel * copied)
+        per_pixel = max(footprint.work, _read_copies(source)) + source.bytes_per_pixel * copied
+        return self.needed(source, source.pixels, per_pixel)
 
     def holds_whole(self, source: Source, footprint: Footprint, besides: int = 0) -> bool:
         """Whether the scene is best taken as one tile, with room for so many bytes `besides`."""
@@ -139,10 +193,12 @@ class Budget:
         """The most pixels in a tile of a streamed scene."""
         self.require(self.least_tile_bytes(source, footprint))
         per_pixel, result = _streamed_bytes(source, footprint), source.result_bytes // source.pixels
-        # Either term of the minimum in `needed` gives a size that fits.
-        fixed = self.needed(source, source.pixels, 0)
-        room = max((self.total - fixed) // per_pixel, self.total // (per_pixel + 12 * result))
-        return max(footprint.overlap.least_pixels(source.shape), min(room, TILE_BYTES // per_pixel))
+        # Either term of the minima in `needed` gives a size that fits.
+        fixed, scaling = self.needed(source, source.pixels, 0), _TEMPORARIES + self.output_copies
+        room = max((self.total - fixed) // per_pixel, self.total // (per_pixel + scaling * result))
+        # With memory to spare, the same values are cut alike from any format.
+        most = TILE_BYTES // _streamed_bytes(source, footprint, copies=False)
+        return max(footprint.overlap.least_pixels(source.shape), min(room, most))
 
     def require(self, needed: int) -> None:
         """Refuse, with the remedy, a step that takes more bytes than there are."""
@@ -150,17 +206,28 @@ class Budget:
             return
         other = ", or write the result to a file with out=" * (self.held > 0)
         if needed + self.held > self.allowed:
-            needed += self.held
-            least = math.ceil((needed + _LIBRARY_BYTES * (needed > _SMALL_LIMIT)) / 1e6)
+            least = _least_limit(needed + self.held + self.reserved)
             raise MemoryError(
-                f"max_memory is too small, even for tiles. Raise it to {least} MB or more{other}."
+                f"max_memory is too small, even for tiles. Raise it to {least} or more{other}."
             )
+        needed, free = (size + self.reserved for size in (needed, self.total))
         raise MemoryError(
             f"Even in tiles this needs about {needed / 1e6:,.0f} MB of memory, and "
-            f"{self.total / 1e6:,.0f} MB is free. Free some, or take fewer bands{other}."
+            f"{free / 1e6:,.0f} MB is free. Free some, or take fewer bands{other}."
         )
 
 
-def _streamed_bytes(source: Source, footprint: Footprint) -> int:
-    """For each pixel, while the next tile is read and two results wait to be written."""
-    return footprint.work + 2 * (source.bytes_per_pixel + source.result_bytes // source.pixels)
+def _read_copies(source: Source) -> int:
+    """For each pixel, while it is being read."""
+    return source.buffers.copies * source.shape[2] * source.dtype.itemsize
+
+
+def _streamed_bytes(source: Source, footprint: Footprint, copies: bool = True) -> int:
+    """For each pixel, while a result is written, and the next tile is read or its result waits."""
+    result = source.result_bytes // source.pixels
+    return (
+        footprint.work
+        + 2 * source.bytes_per_pixel
+        + result
+        + max(result, copies * _read_copies(source))
+    )

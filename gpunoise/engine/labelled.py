@@ -6,23 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_BAND_NAMES = {
-    "band", "bands", "wavelength", "wavelengths", "wl", "wvl", "channel", "channels", "spectral",
-}  # fmt: skip
-_PLACE_NAMES = {
-    "x", "y", "lat", "lon", "latitude", "longitude", "row", "rows", "col", "cols", "column",
-    "columns", "line", "lines", "sample", "samples", "downtrack", "crosstrack",
-}  # fmt: skip
-_NODATA_NAMES = ("_FillValue", "missing_value", "nodata")
+from gpunoise.inputs import result_dtype
+from gpunoise.io.containers.conventions import NODATA_KEYS
+from gpunoise.io.labelled import HISTORY_ENCODING, band_axis_of, is_dataarray
+from gpunoise.io.metadata import appended
 
-
-def is_labelled(data: object) -> bool:
-    """Whether `data` is a DataArray. Never imports xarray."""
-    xarray = sys.modules.get("xarray")
-    if xarray is not None and isinstance(data, xarray.Dataset):
-        names = ", ".join(map(str, data.data_vars))
-        raise TypeError(f"A Dataset is not one cube. Pass one of its variables: {names}.")
-    return xarray is not None and isinstance(data, xarray.DataArray)
+_OF_INTEGERS = (*NODATA_KEYS, "_Unsigned", "fill_value", "filters", "serializer")
+"""The keys of an `encoding` that hold only for the integer type that it names."""
 
 
 @dataclass(frozen=True)
@@ -57,42 +47,35 @@ class Unlabelled(NamedTuple):
 
 def unlabel(array: Any, channel_axis: Any, missing: Any, nodata: Any) -> Unlabelled:
     """The same arguments without xarray's types. `channel_axis` may name a dimension."""
-    if not is_labelled(array):
-        missing = bare(missing) if is_labelled(missing) else missing
+    if (xarray := sys.modules.get("xarray")) is not None and isinstance(array, xarray.Dataset):
+        names = ", ".join(map(str, array.data_vars))
+        raise TypeError(f"A Dataset is not one cube. Pass one of its variables: {names}.")
+    if not is_dataarray(array):
+        missing = bare(missing) if is_dataarray(missing) else missing
         return Unlabelled(array, channel_axis, missing, nodata)
-    if isinstance(channel_axis, str):
-        if channel_axis not in array.dims:
-            raise ValueError(
-                f"channel_axis is {channel_axis!r}, but the dimensions are {array.dims}."
-            )
-        channel_axis = array.dims.index(channel_axis)
-    if channel_axis is None and array.ndim == 3:
-        channel_axis = _band_axis([str(name).lower() for name in array.dims])
-    if is_labelled(missing):
+    if is_dataarray(missing):
         if not set(missing.dims) <= set(array.dims):
             raise ValueError(
                 f"missing= has dimensions {missing.dims}, and the data has {array.dims}."
             )
         missing = bare(missing.broadcast_like(array).transpose(*array.dims))
     if nodata is None:
-        declared = [
-            array.attrs[name] for name in _NODATA_NAMES if array.attrs.get(name) is not None
-        ]
+        declared = [array.attrs[name] for name in NODATA_KEYS if array.attrs.get(name) is not None]
         nodata = np.ravel(declared[0])[0] if declared else None
-    return Unlabelled(bare(array), channel_axis, missing, nodata)
+    return Unlabelled(bare(array), band_axis_of(array, channel_axis), missing, nodata)
 
 
-def relabel(result: Any, given: Any) -> Any:
+def relabel(result: Any, given: Any, history: str = "") -> Any:
     """`result` with the dimensions, coordinates and attributes of `given`, if that has any."""
-    return given.copy(deep=False, data=result) if is_labelled(given) else result
-
-
-def _band_axis(names: list[str]) -> int | None:
-    """The one dimension that is named for bands, else the one that is not named for a place."""
-    for axes in (
-        [axis for axis, name in enumerate(names) if name in _BAND_NAMES],
-        [axis for axis, name in enumerate(names) if name not in _PLACE_NAMES],
-    ):
-        if len(axes) == 1:
-            return axes[0]
-    return None
+    if not is_dataarray(given):
+        return result
+    labelled, encoding = given.copy(deep=False, data=result), dict(given.encoding)
+    if (stored := np.dtype(encoding.get("dtype", float))).kind in "iub":
+        # xarray would round to that type and wrap around. The gain stays, since a valid range
+        # among the attributes is in packed units.
+        encoding = {key: value for key, value in encoding.items() if key not in _OF_INTEGERS}
+        encoding["dtype"] = result_dtype(stored)
+    if history:
+        encoding[HISTORY_ENCODING] = appended(encoding.get(HISTORY_ENCODING), history)
+    labelled.encoding = encoding
+    return labelled

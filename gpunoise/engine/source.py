@@ -1,6 +1,7 @@
 """Any kind of input, as something that gives checked windows of (rows, cols, bands)."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,12 @@ from gpunoise.backend.arrays import (
 )
 from gpunoise.engine import labelled
 from gpunoise.engine.fill import FillMask
-from gpunoise.engine.stored import Deferred, is_dask, is_stored, load, mapping_of
+from gpunoise.engine.stored import Deferred, buffers_of, is_dask, is_stored, load, mapping_of
 from gpunoise.engine.tile import Tile
 from gpunoise.engine.tiling import Cut, Window, whole
 from gpunoise.inputs import BANDS_LAST, Cube, Layout, as_cube, as_stored, result_dtype
-from gpunoise.io.lazy import LazyArray
+from gpunoise.io.backing import files_behind
+from gpunoise.io.lazy import Buffers, LazyArray
 from gpunoise.io.scene import Scene
 
 
@@ -50,7 +52,7 @@ class TileReader:
         if self.kept is not None:
             masks.append(self.kept)
         with device_of(values):
-            masks = [xp.broadcast_to(move(mask, xp), values.shape) for mask in masks if mask.any()]
+            masks = [xp.broadcast_to(move(m, values), values.shape) for m in masks if _any(m)]
             fill = None if self.fill is None else self.fill.within(cut.outer, xp)
         rows, cols = (np.arange(part.start, part.stop) for part in cut.outer)
         return Tile(Cube(values, tuple(masks), self.nodata, fill=fill), (rows, cols), cut.within)
@@ -76,6 +78,7 @@ class Source:
     layout: Layout
     given: Any = None
     """What the caller passed."""
+    given_mask: Any = None
 
     @classmethod
     def of(
@@ -84,7 +87,7 @@ class Source:
         """Check `data` with the arguments that all public functions take for it."""
         bare = labelled.unlabel(data, channel_axis, missing, nodata)
         build = cls._of_scene if isinstance(data, Scene) else cls._of_array
-        return replace(build(bare.values, bare.channel_axis, bare.missing, bare.nodata), given=data)
+        return replace(build(*bare), given=data, given_mask=missing)
 
     @classmethod
     def _of_array(cls, data: Any, channel_axis: Any, missing: Any, nodata: Any) -> "Source":
@@ -95,13 +98,15 @@ class Source:
         if is_stored(data):
             arrays[0] = data, cube.layout
         if is_stored(missing):
-            if missing.shape not in (np.shape(data), cube.shape[:2]):
+            pixels = Layout(cube.layout.ndim - (cube.channel_axis is not None), None)
+            layouts = {pixels.ordered(*cube.shape): pixels, np.shape(data): cube.layout}
+            if missing.shape not in layouts:
                 raise ValueError(
                     f"missing= has shape {missing.shape}. Give it the data's, {np.shape(data)}."
                 )
-            arrays[-1] = missing, Layout(2, None) if missing.shape != data.shape else cube.layout
-        parts, layouts = zip(*arrays, strict=True)
-        return cls(parts, TileReader(cube.shape, layouts, cube.nodata), cube.layout)
+            arrays[-1] = missing, layouts[missing.shape]
+        parts, their_layouts = zip(*arrays, strict=True)
+        return cls(parts, TileReader(cube.shape, their_layouts, cube.nodata), cube.layout)
 
     @classmethod
     def _of_scene(cls, scene: Scene, channel_axis: Any, missing: Any, nodata: Any) -> "Source":
@@ -161,6 +166,16 @@ class Source:
         return self.shape[2] * (self.dtype.itemsize + masks) + 1
 
     @property
+    def buffers(self) -> Buffers:
+        """What reading a window takes beside it. The values and the masks are read in turn."""
+        return Buffers(*map(max, Buffers(), *map(buffers_of, self.arrays)))
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Those behind the values and the mask, which no output may replace."""
+        return files_behind(self.given) + files_behind(self.given_mask)
+
+    @property
     def wavelengths(self) -> HostArray | None:
         """The bands' centres in nanometres, if the input is a scene that states them."""
         if not isinstance(self.given, Scene):
@@ -186,19 +201,30 @@ class Source:
         """`array` in the input's library and on its device. A stored input counts as NumPy's."""
         return like(array, self.given if is_tensor(self.given) else self.arrays[0])
 
-    def restore(self, cube: Array, filled: bool = False) -> Any:
+    def restore(
+        self, cube: Array, filled: bool = False, history: str = "", needs_floats: bool = False
+    ) -> Any:
         """A (rows, cols, bands) result as the input's kind of object, with its axes and labels.
 
-        If gaps have been `filled`, the input's mask does not carry over.
+        If gaps have been `filled`, the input's mask does not carry over. A `Scene` or a DataArray
+        keeps the line of `history` for the files that are written from it, and a `Scene` whether
+        these need floats.
         """
         given, array = self.given, self.layout.from_cube(cube)
         if isinstance(given, Scene):
-            return replace(given, mask=None if filled else given.mask).with_data(array)
+            scene = replace(given, mask=None if filled else given.mask).with_data(array)
+            needs_floats |= given.needs_floats
+            return replace(scene.with_history(history), needs_floats=needs_floats)
         array = array if is_dask(array) else self.like_input(array)
         if isinstance(given, np.ma.MaskedArray):
             mask = np.ma.getmaskarray(given) & (not filled)
             return np.ma.MaskedArray(array, mask, fill_value=given.fill_value)
-        return labelled.relabel(array, given)
+        return labelled.relabel(array, given, history)
+
+
+def _any(mask: Array) -> bool:
+    with device_of(mask):
+        return bool(mask.any())
 
 
 def _blank(array: Any) -> Any:

@@ -1,5 +1,6 @@
 """Arrays that are not in memory: Dask's, datasets in files, and memory maps."""
 
+import math
 import mmap
 import sys
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 
 from gpunoise.backend.arrays import Array, as_array
 from gpunoise.inputs import result_dtype
-from gpunoise.io.lazy import LazyArray, strips
+from gpunoise.io.lazy import Buffers, LazyArray, strips
 
 
 def is_dask(array: object) -> bool:
@@ -23,6 +24,17 @@ def is_stored(array: Any) -> bool:
     return isinstance(array, LazyArray) or all(
         hasattr(array, name) for name in ("chunks", "shape", "dtype", "__getitem__")
     )
+
+
+def buffers_of(array: Any) -> Buffers:
+    """The memory that reading or writing a window of any array takes beside the window."""
+    if isinstance(array, LazyArray):
+        return array.buffers
+    if not is_stored(array):
+        return Buffers()
+    # A dataset's chunk is held compressed, inflated and unshuffled. Dask's may be views.
+    chunk = array.chunks if array.chunks and all(map(np.isscalar, array.chunks)) else (0,)
+    return Buffers(3 * math.prod(chunk) * array.dtype.itemsize, 1)
 
 
 def mapping_of(array: Any) -> mmap.mmap | None:

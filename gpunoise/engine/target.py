@@ -4,36 +4,63 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, like, move, namespace, on_gpu, to_host
+from gpunoise.backend.arrays import (
+    Array,
+    as_array,
+    device_of,
+    is_tensor,
+    like,
+    move,
+    namespace,
+    on_gpu,
+    to_host,
+)
+from gpunoise.engine.labelled import bare
 from gpunoise.engine.source import Source
-from gpunoise.engine.stored import copy_by_strips, is_dask, mapping_of
+from gpunoise.engine.stored import buffers_of, copy_by_strips, is_dask, mapping_of
 from gpunoise.engine.tiling import Window
 from gpunoise.inputs import BANDS_LAST
 from gpunoise.io.axes import Axes
-from gpunoise.io.lazy import strips
-from gpunoise.io.metadata import Metadata
+from gpunoise.io.backing import files_behind, reads_from
+from gpunoise.io.labelled import is_dataarray, scene_of_dataarray
+from gpunoise.io.lazy import Buffers, strips
+from gpunoise.io.metadata import Metadata, appended, history_key
 from gpunoise.io.scene import Scene
 from gpunoise.io.writing import Target, create
-from gpunoise.outputs import check_output
 
 Put = Callable[[Window, Array], None]
 """Stores the (rows, cols, bands) of a window."""
 
 
-def is_path(out: Any) -> bool:
-    return isinstance(out, str | os.PathLike)
+class Destination:
+    """Takes the windows of a result."""
+
+    held = 0
+    """The bytes of them that it keeps in memory."""
+    history, needs_floats = "", False
+
+    @property
+    def buffers(self) -> Buffers:
+        """As of a `Target`."""
+        return Buffers()
+
+    def describe(self, history: str, needs_floats: bool) -> None:
+        """Is told, before the first window, how the result is made and if integers can hold it."""
+        self.history, self.needs_floats = history, needs_floats
+
+    def put(self, window: Window, values: Array) -> None:
+        raise NotImplementedError
 
 
-class InMemory:
+class InMemory(Destination):
     """Gathers the windows of a result on the input's device. A single window is not copied."""
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self._source, self.held = source, source.result_bytes
         self.cube: Array = None
 
     def put(self, window: Window, values: Array) -> None:
@@ -41,59 +68,72 @@ class InMemory:
         if values.shape == source.shape:
             self.cube = values
             return
-        if self.cube is None:
-            self.cube = source.xp.empty(source.shape, source.result_dtype)
-        self.cube[window] = move(values, source.xp)
+        with device_of(source.arrays[0]):
+            if self.cube is None:
+                self.cube = source.xp.empty(source.shape, source.result_dtype)
+            self.cube[window] = move(values, self.cube)
 
 
-@contextlib.contextmanager
-def opened(out: Any, source: Source, overwrite: bool, filled: bool) -> Iterator[Put]:
-    """Check `out` before any work is done. A file appears only if the block ends well."""
-    if not is_path(out):
-        yield _into_array(out, source)
-        return
-    if isinstance(values := source.arrays[0], np.ndarray) and (mapped := _mapped_file(values)):
-        check_output(Path(out), overwrite, (mapped,))
-    with create(out, _scene_like(source, filled), overwrite=overwrite) as target:
-        yield _into_array(target, source)
+class _IntoArray(Destination):
+    """The caller's array or dataset, or a file's `Target`."""
 
+    def __init__(self, out: Any, source: Source) -> None:
+        self._out, self._mapping = out, mapping_of(out)
+        self._layout = BANDS_LAST if isinstance(out, Target) else source.layout
+        _check_array(out, source, self._layout.ordered(*source.shape))
 
-def _scene_like(source: Source, filled: bool) -> Scene:
-    """What the file is to be like. That of a bare array holds what the call would have returned."""
-    if isinstance(scene := source.given, Scene):
-        return replace(scene, mask=None) if filled else scene
-    layout, dtype = source.layout, source.result_dtype
-    axes = Axes.of_shape(layout.ordered(*source.shape), layout.channel_axis)
-    blank = np.broadcast_to(dtype.type(source.reader.nodata or 0), source.shape)
-    return Scene(blank, dtype, Metadata(nodata=source.reader.nodata), axes=axes)
+    @property
+    def buffers(self) -> Buffers:
+        return self._out.buffers if isinstance(self._out, Target) else buffers_of(self._out)
 
+    def describe(self, history: str, needs_floats: bool) -> None:
+        super().describe(history, needs_floats)
+        if isinstance(self._out, Target):
+            self._out.revise(history, needs_floats)
 
-def _mapped_file(array: Any) -> Path | None:
-    while isinstance(array, np.ndarray):
-        if isinstance(array, np.memmap) and array.filename is not None:
-            return Path(array.filename)
-        array = array.base
-    return None
-
-
-def _into_array(out: Any, source: Source) -> Put:
-    layout = BANDS_LAST if isinstance(out, Target) else source.layout
-    _check_array(out, source, layout.ordered(*source.shape))
-    mapping = mapping_of(out)
-
-    def put(window: Window, values: Array) -> None:
-        if mapping is not None:
+    def put(self, window: Window, values: Array) -> None:
+        out, layout = self._out, self._layout
+        if self._mapping is not None:
             there = layout.to_cube(out[layout.ordered(*window, slice(None))])
-            copy_by_strips(to_host(values), there, mapping)
+            copy_by_strips(to_host(values), there, self._mapping)
             return
         # In strips, since a target may copy what it is given several times over.
         top, parts = window[0].start, strips(values.shape, values.dtype.itemsize)
         for strip in [slice(0, len(values))] if hasattr(out, "chunks") else parts:
             rows = slice(top + strip.start, top + strip.stop)
             index = layout.ordered(rows, window[1], slice(None))
-            out[index] = like(layout.from_cube(values[strip]), out)
+            with device_of(out):
+                out[index] = like(layout.from_cube(values[strip]), out)
 
-    return put
+
+@contextlib.contextmanager
+def opened(out: Any, source: Source, overwrite: bool, filled: bool) -> Iterator[Destination]:
+    """Check `out` before any work is done. A file appears only if the block ends well."""
+    if isinstance(out, str | os.PathLike):
+        like = replace(_scene_like(source, filled), sources=source.files)
+        with create(out, like, overwrite=overwrite) as target:
+            yield _IntoArray(target, source)
+        return
+    if isinstance(out, Target):
+        out.revise(sources=source.files)
+    yield (destination := _IntoArray(out, source))
+    if (attrs := getattr(out, "attrs", None)) is not None:  # of h5py, Zarr or xarray
+        key = history_key(map(str, attrs))
+        attrs[key] = appended(attrs.get(key), destination.history)
+
+
+def _scene_like(source: Source, filled: bool) -> Scene:
+    """What the file is to be like. That of an array holds what the call would have returned."""
+    scene, layout = source.given, source.layout
+    dtype, nodata = source.result_dtype, source.reader.nodata
+    if is_dataarray(scene):
+        scene = scene_of_dataarray(scene, layout.channel_axis)
+        metadata = scene.metadata if nodata is None else replace(scene.metadata, nodata=nodata)
+        scene = replace(scene, dtype=dtype, metadata=metadata)
+    elif not isinstance(scene, Scene):
+        blank = np.broadcast_to(dtype.type(nodata or 0), source.shape)
+        scene = Scene(blank, dtype, Metadata(nodata=nodata), axes=Axes(layout.ordered(0, 1, 2)))
+    return replace(scene, mask=None) if filled else scene
 
 
 def _check_array(out: Any, source: Source, shape: tuple[int, ...]) -> None:
@@ -113,15 +153,18 @@ def _check_array(out: Any, source: Source, shape: tuple[int, ...]) -> None:
         )
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError("out= is read-only. Open it for writing.")
-    if _shares_values(out, source.arrays[0]):
+    if _shares_values(out, source):
         raise ValueError("out= is the input, which is never modified. Give another array.")
 
 
-def _shares_values(out: Any, values: Any) -> bool:
-    if on_gpu(out) and on_gpu(values):
-        return bool(namespace(out).may_share_memory(out, values))
-    if not isinstance(out, np.ndarray) or not isinstance(values, np.ndarray):
-        return type(out) is type(values) and (out == values) is True
-    files = _mapped_file(out), _mapped_file(values)
-    same_file = files[0] is not None and files[0] == files[1]
-    return same_file or np.may_share_memory(out, values)
+def _shares_values(out: Any, source: Source) -> bool:
+    values, out = source.arrays[0], bare(out) if is_dataarray(out) else out
+    out = as_array(out) if is_tensor(out) else out
+    if on_gpu(out):
+        return on_gpu(values) and bool(namespace(out).may_share_memory(out, values))
+    if not isinstance(out, np.ndarray):
+        return reads_from(source.given, out)
+    mapped = files_behind(out)
+    if any(file.samefile(own) for file in mapped for own in source.files):
+        return True
+    return isinstance(values, np.ndarray) and np.may_share_memory(out, values)
