@@ -1,5 +1,6 @@
 """`out=`, `max_memory`, and scenes from files."""
 
+import gc
 import re
 import sys
 import tracemalloc
@@ -11,9 +12,11 @@ import pytest
 
 import gpunoise as gn
 from gpunoise.api import measuring
-from gpunoise.backend import memory
+from gpunoise.backend import arrays, memory
 from gpunoise.engine import budget
-from gpunoise.io.lazy import LazyArray
+from gpunoise.engine.source import Source
+from gpunoise.engine.tile import Tile
+from gpunoise.io.lazy import NO_BUFFERS, Buffers, LazyArray, LoadedWhole
 from tests.files import listed, save_envi
 from tests.scenes import landscape, noisy_landscape, psnr
 from tests.streaming import force_tiles, in_tiles
@@ -173,6 +176,49 @@ def test_what_cannot_fit_is_refused_before_it_is_read(monkeypatch):
         gn.denoise(scene, out=out)
 
 
+def suggested(refusal):
+    return re.search(r"Raise it to (\d+ MB)", str(refusal.value))[1]
+
+
+def test_a_file_that_loads_whole_is_refused_before_it_is_loaded(monkeypatch, run):
+    def load():
+        raise AssertionError("loaded")
+
+    scene = gn.io.Scene.of_array(LoadedWhole(load, (2000, 1000, 100), np.dtype("f2"), 0, ""))
+    with pytest.raises(MemoryError, match=r"only be loaded whole.*850 MB"):
+        gn.denoise(scene, out="a.npy", max_memory="800MB")
+    with pytest.raises(MemoryError, match="even for tiles") as refusal:
+        gn.denoise(scene, out="a.npy", max_memory="860MB")
+    with pytest.raises(AssertionError, match="loaded"):
+        gn.denoise(scene, out="a.npy", max_memory=suggested(refusal))
+    monkeypatch.setattr(gn.io, "read", lambda *anything: scene)
+    np.save("in.npy", np.ones((3, 3)))
+    status, _ = run("denoise in.npy a.npy --dtype i2 --report a.html --max-memory 800MB")
+    assert "only be loaded whole, and --max-memory" in status
+
+
+def test_an_output_that_is_finished_in_memory_counts(rng, folder):
+    blank = gn.io.Scene.of_array(np.broadcast_to(np.int16(0), (1000, 1000, 100)))
+    with pytest.raises(MemoryError, match="finished in memory"):
+        gn.denoise(blank, out="a.mat", max_memory="800MB", progress=pytest.fail)
+    assert not list(folder.iterdir())
+
+
+def test_large_chunks_and_uploads_come_out_of_the_limit(emulated):
+    class InLargeChunks(Unreadable):
+        buffers = Buffers(fixed=300_000_000)
+
+    def tile_bytes(values, xp=np, output=NO_BUFFERS):
+        source, work = Source.of(values), budget.Footprint(work=3000)
+        return budget.Budget.of(10**9, source, xp, np, 0, output).tile_pixels(source, work) * 5000
+
+    plain = tile_bytes(Unreadable())
+    assert tile_bytes(InLargeChunks()) < min(plain - 350e6, 90e6)
+    assert tile_bytes(Unreadable(), output=Buffers(copies=3)) < plain - 40e6
+    on_each = [budget.Budget.of(10**9, Source.of(Unreadable()), xp, np) for xp in (np, emulated)]
+    assert on_each[0].total - on_each[1].total >= 2 * arrays.UPLOAD_BYTES
+
+
 @pytest.mark.parametrize(
     ("size", "count"),
     [("2GB", 2e9), (" 1.5 gib", 1.5 * 2**30), ("512M", 512e6), (3e9, 3e9), ("800", 800)],
@@ -211,6 +257,18 @@ def test_max_memory_covers_the_peak(monkeypatch, rng, method, shape, case):
         tracemalloc.stop()
     assert 30e6 < peak < 120e6
     assert psnr(clean, out) > psnr(clean, noisy) + 5
+
+
+@pytest.mark.usefixtures("either_way")
+def test_no_tile_waits_for_the_garbage_collector(flight_line, tmp_path):
+    gc.collect()
+    gc.disable()
+    try:
+        gn.denoise(flight_line, out=tmp_path / "out.npy")
+        tiles = [each for each in gc.get_objects() if type(each) is Tile]
+    finally:
+        gc.enable()
+    assert len(tiles) <= 2  # the excerpts
 
 
 def test_a_cube_too_large_for_its_gpu_is_tiled_unasked(emulated, monkeypatch, rng):

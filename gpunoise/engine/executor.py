@@ -1,5 +1,6 @@
 """Running a function over the tiles of a scene: inline on one tile, or on threads over many."""
 
+import contextlib
 import itertools
 import os
 import threading
@@ -15,7 +16,7 @@ import numpy as np
 from gpunoise.backend import cuda
 from gpunoise.backend.arrays import Namespace, on_gpu, to_host, working_on
 from gpunoise.backend.threads import serial_blas
-from gpunoise.engine.budget import Budget, Footprint
+from gpunoise.engine.budget import LANES, Budget, Footprint
 from gpunoise.engine.fill import FillMask
 from gpunoise.engine.source import Source
 from gpunoise.engine.tile import Tile
@@ -40,6 +41,8 @@ class Executor(ABC):
         return self
 
     def __exit__(self, *error: object) -> None:
+        if self.tile is not None:
+            self.tile.buffers.clear()
         self.tile = None
 
     def cuts(self, footprint: Footprint) -> list[Cut]:
@@ -105,13 +108,15 @@ class InlineExecutor(Executor):
             tile = self.tile if each.core == whole(self.source.shape) else self.tile.part(each)
             with serial_blas():
                 result = function(tile, self.progress)
+            if tile is not self.tile:
+                tile.buffers.clear()
             yield each, result
 
 
 class PipelinedExecutor(Executor):
     """Keeps a few tiles under way, so that reading, transfer, work and writing overlap."""
 
-    lanes = 2
+    lanes = LANES
     """How many tiles are under way."""
 
     def map(
@@ -179,7 +184,9 @@ def work_on_tile(
 ) -> Result:
     """`function` on `device`. An array that it returns for a tile from the host goes back there."""
     home = tile.cube.values
-    with working_on(home, device) as xp:
+    with working_on(home, device) as xp, contextlib.ExitStack() as stack:
+        # Buffers may refer to their tile, which would then wait for the garbage collector.
+        stack.callback(tile.buffers.clear)
         if xp is np or on_gpu(home):
             with _working, serial_blas():
                 return function(tile.on(xp), progress)
