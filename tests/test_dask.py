@@ -1,5 +1,6 @@
 """Dask arrays, clusters on loopback, and xarray."""
 
+import http.client
 import os
 import signal
 import socket
@@ -10,6 +11,7 @@ import pytest
 import gpunoise as gn
 from gpunoise.engine import cluster as cluster_module
 from gpunoise.pipeline import Pipeline
+from tests.emulator.arrays import check_call
 from tests.scenes import noisy_landscape, psnr
 from tests.streaming import force_tiles, in_tiles
 
@@ -164,8 +166,23 @@ def test_a_scheduler_that_does_not_answer(noisy):
             gn.denoise(noisy, scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
 
 
-def test_workers_started_for_the_call(noisy):
-    np.testing.assert_allclose(gn.denoise(noisy, scheduler="local"), gn.denoise(noisy), atol=1e-4)
+def test_workers_started_for_the_call_answer_nobody_else(noisy):
+    pytest.importorskip("cryptography")
+    with cluster_module.connected("local", "cpu") as client:
+        address, info = client.scheduler.address, client.scheduler_info()
+        assert all(at.startswith("tls://127.0.0.1:") for at in (address, *info["workers"]))
+        with pytest.raises((OSError, TypeError)):
+            distributed.Client(address, timeout=1, security=distributed.Security.temporary())
+        (worker,) = info["workers"].values()
+        for node, page in ((info, "/info/main/workers.html"), (worker, "/health")):
+            web = http.client.HTTPConnection("127.0.0.1", node["services"]["dashboard"], timeout=9)
+            web.request("GET", page)
+            assert web.getresponse().status == 404
+            web.close()
+        np.testing.assert_allclose(
+            gn.denoise(noisy, scheduler=client), gn.denoise(noisy), atol=1e-4
+        )
+    assert dask.config.get("distributed.scheduler.http.routes")
 
 
 def enter_own_gpu():
@@ -173,8 +190,14 @@ def enter_own_gpu():
         pass
 
 
-def test_a_worker_computes_on_the_gpu_that_it_claimed(emulated, monkeypatch, noisy):
+@pytest.mark.parametrize("rotated", [False, True], ids=["plain", "as under dask-cuda"])
+def test_a_worker_computes_on_the_gpu_that_it_claimed(emulated, monkeypatch, noisy, rotated):
+    def pci_address(number):
+        return f"0000:{(number + rotated * distributed.get_worker().name) % 2}1:00.0"
+
     entered, device = [], emulated.cuda.Device
+    check_call("cuda.runtime.deviceGetPCIBusId", ())
+    monkeypatch.setattr(emulated.cuda.runtime, "deviceGetPCIBusId", pci_address, raising=False)
     monkeypatch.setattr(emulated.cuda.runtime, "getDeviceCount", lambda: 2)
     monkeypatch.setattr(emulated.cuda, "Device", lambda *number: entered.extend(number) or device())
 
@@ -188,7 +211,7 @@ def test_a_worker_computes_on_the_gpu_that_it_claimed(emulated, monkeypatch, noi
         for address in [*threads.nthreads()] * 2:
             threads.submit(enter_own_gpu, workers=[address], pure=False).result()
         result = gn.denoise(noisy[:20, :20], effort="low", device="cuda", scheduler=threads)
-    assert entered[:4] == [0, 1, 0, 1]
+    assert entered[:4] == ([0, 0, 0, 0] if rotated else [0, 1, 0, 1])
     np.testing.assert_allclose(result, gn.denoise(noisy[:20, :20], effort="low"), atol=2e-3)
 
 

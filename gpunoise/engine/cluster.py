@@ -14,7 +14,7 @@ import numpy as np
 from gpunoise.backend import cuda
 from gpunoise.backend.arrays import working_on
 from gpunoise.backend.threads import serial_blas
-from gpunoise.engine.budget import Budget
+from gpunoise.engine.budget import LANES, Budget
 from gpunoise.engine.executor import PipelinedExecutor, Result, TileFunction, work_on_tile
 from gpunoise.engine.source import Source, TileReader
 from gpunoise.engine.stored import is_dask
@@ -33,7 +33,7 @@ def require(name: str) -> Any:
     except ImportError as error:
         raise ImportError(
             f"scheduler= needs {name}, which cannot be imported ({error}). Run "
-            '`pip install "dask[array,distributed]"`.'
+            '`pip install "dask[array,distributed]" cryptography`.'
         ) from None
 
 
@@ -62,17 +62,7 @@ def connected(scheduler: Any, device: str | None) -> Iterator[Any]:
             f'scheduler= takes an address, a Client or "{LOCAL}", not a {type(scheduler).__name__}.'
         )
     with contextlib.ExitStack() as stack:
-        place = scheduler
-        if scheduler == LOCAL:
-            workers = cuda.require_cupy().cuda.runtime.getDeviceCount() if device == "cuda" else 1
-            place = stack.enter_context(
-                distributed.LocalCluster(
-                    n_workers=workers,
-                    threads_per_worker=2,
-                    host="127.0.0.1",
-                    scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-                )
-            )
+        place = stack.enter_context(_local_cluster(device)) if scheduler == LOCAL else scheduler
         try:
             client = distributed.Client(place, set_as_default=False)
         except OSError as error:
@@ -81,6 +71,21 @@ def connected(scheduler: Any, device: str | None) -> Iterator[Any]:
                 "`dask scheduler` prints as it starts."
             ) from None
         yield stack.enter_context(client)
+
+
+def _local_cluster(device: str | None) -> Any:
+    """A worker for each GPU. Any user can reach loopback, so only this call has the credentials."""
+    require("cryptography")
+    # Dask always opens its HTTP ports. Without routes, nothing is served there.
+    no_pages = {f"distributed.{role}.http.routes": () for role in ("scheduler", "worker")}
+    with require("dask").config.set(no_pages):
+        return require("distributed").LocalCluster(
+            n_workers=cuda.require_cupy().cuda.runtime.getDeviceCount() if device == "cuda" else 1,
+            threads_per_worker=LANES,
+            host="127.0.0.1",
+            security=True,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        )
 
 
 def worker_limit(client: Any) -> int | None:
@@ -104,21 +109,23 @@ def own_gpu(device: str | None) -> Iterator[None]:
         yield
         return
     if not hasattr(worker, "gpunoise_gpu"):
-        client = distributed.get_client()
-        worker.gpunoise_gpu = client.run_on_scheduler(_claim_gpu, worker.address, count)
+        # Numbers differ from worker to worker: dask-cuda rotates CUDA_VISIBLE_DEVICES.
+        cards = [cupy.cuda.runtime.deviceGetPCIBusId(number) for number in range(count)]
+        claimed = distributed.get_client().run_on_scheduler(_claim_gpu, worker.address, cards)
+        worker.gpunoise_gpu = cards.index(claimed)
     with cupy.cuda.Device(worker.gpunoise_gpu):
         yield
 
 
-def _claim_gpu(address: str, count: int, dask_scheduler: Any) -> int:
-    """The GPU that has fewest of the living workers on this one's machine."""
+def _claim_gpu(address: str, cards: list[str], dask_scheduler: Any) -> str:
+    """The first of these PCI addresses that has fewest of the living workers on its machine."""
     own = dask_scheduler.workers[address]
     taken = [
         each.extra.get("gpunoise_gpu")
         for each in dask_scheduler.workers.values()
         if each.host == own.host
     ]
-    return own.extra.setdefault("gpunoise_gpu", min(range(count), key=taken.count))
+    return own.extra.setdefault("gpunoise_gpu", min(cards, key=taken.count))
 
 
 class Opaque:
