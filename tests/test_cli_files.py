@@ -77,13 +77,6 @@ def test_the_residual_is_what_the_output_lacks(run, noisy):
         assert not any(removed.offsets)
 
 
-def test_rounding_is_warned_of_only_when_it_matters(run, rng):
-    for span, options, warned in [(4000, "", False), (20, "", True), (20, "--dtype f4", False)]:
-        np.save("in.npy", counts(rng, span=span)[1])
-        assert run(f"denoise in.npy out.npy --overwrite --device cpu {options}")[0] == 0
-        assert ("Rounding to int16 undoes" in run.errors) == warned
-
-
 def test_a_folder_goes_on_after_a_bad_file(run, rng):
     Path("in").mkdir()
     save_envi("in/a.img", counts(rng)[1])
@@ -143,6 +136,18 @@ def test_help_loads_no_heavy_library():
     assert "--max-memory" in out
     assert "'gpunoise.cli.app'" in out
     assert not any(f"'{name}'" in out for name in ("numpy", "numba", "rasterio", "matplotlib"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_whole_process_stays_under_max_memory(rng, folder):
+    gn.io.write("in.tif", np.tile(counts(rng, (100, 100, 200))[1], (4, 4, 1)))
+    code = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
+    line = "denoise in.tif out.nc --max-memory 650MB --effort low --device cpu"
+    out = start(
+        "import os; os.environ['GPUNOISE_THREADS'] = '2'\n" + code, *line.split()
+    ).communicate()[0]
+    assert "Saved:  out.nc" in out
+    assert 1024 * int(re.search(r"VmHWM:\s*(\d+) kB", out)[1]) < 650e6
 
 
 STAND_IN = """

@@ -3,12 +3,12 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from gpunoise.cli import failures
-from gpunoise.cli.job import Job, Settings, denoise_file
-from gpunoise.io import envi_names, formats
+from gpunoise.cli.job import Job, denoise_file
+from gpunoise.cli.settings import Settings
+from gpunoise.io import envi_names, formats, product_files
 from gpunoise.outputs import is_zarr
 
 
@@ -20,6 +20,7 @@ def run(
     report: Path | None,
     settings: Settings,
 ) -> None:
+    settings.check()
     target = Path(output)
     into_folder = _is_folder(target) or (output.endswith(("/", os.sep)) and not _is_file(target))
     if len(sources) == 1 and not _is_folder(sources[0]) and not into_folder:
@@ -29,9 +30,8 @@ def run(
             )
         denoise_file(Job(sources[0], target, residual, report), settings, [], choose_device=True)
         return
-    jobs = _jobs(_files(sources), target, ending, residual, report)
-    settings.check()
-    settings = replace(settings, device=settings.choose_device())
+    jobs = _jobs(_files(sources, settings.files), target, ending, residual, report)
+    settings = settings.on_chosen_device()
     for folder in filter(None, (target, residual, report)):
         folder.mkdir(parents=True, exist_ok=True)
     # No output may land on any input of the batch, nor on an earlier output.
@@ -69,14 +69,15 @@ def _belonging(path: Path) -> list[Path]:
     return [path, *filter(None, [envi_names.header_beside(path)])]
 
 
-def _files(sources: Sequence[Path]) -> list[Path]:
+def _files(sources: Sequence[Path], of_options: Sequence[Path]) -> list[Path]:
     """The scenes in folders and the files named, each once, even if it is a header and data."""
-    files: list[Path] = []
+    files, no_scenes = list[Path](), {path.resolve() for path in of_options}
     for source in sources:
         if not _is_folder(source):
-            files.append(source)
+            files += product_files.cube_files(source)
             continue
         inside = [path for path in sorted(source.iterdir()) if _is_scene(path)]
+        inside = [path for path in inside if path.resolve() not in no_scenes]
         if not inside:
             raise ValueError(f"The folder {source} holds no file of a known format.")
         files += inside

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-import gpunoise
 from gpunoise.cli import options
 
 EXAMPLES = """\b
@@ -33,6 +32,8 @@ def denoise(
     ] = None,
     effort: options.Effort = None,
     fill: options.Fill = False,
+    repair: options.Repair = None,
+    keep: options.Keep = None,
     sigma: options.Sigma = None,
     noise: options.Noise = None,
     prior: options.Prior = None,
@@ -43,7 +44,10 @@ def denoise(
     bands: options.Bands = None,
     wavelengths: options.Wavelengths = None,
     dtype: Annotated[
-        str | None, options.text("TYPE", "The type to store, such as float32, if not the input's.")
+        str | None,
+        options.text(
+            "TYPE", "The type to store. By default the input's, or floats for faint data."
+        ),
     ] = None,
     format: Annotated[
         str | None,
@@ -64,26 +68,24 @@ def denoise(
 
     IN and OUT may each be ENVI (header or data), TIFF, MAT, HDF5, NetCDF, Zarr, .npy, .npz, PNG or
     JPEG, as the name's ending says. No-data pixels and bad bands stay as they are. OUT appears only
-    when it is complete, and IN is never replaced.
+    when it is complete, and IN is never replaced. All the cubes of a mission's product are done.
     """
     from gpunoise.cli import batch
-    from gpunoise.cli.job import Settings
     from gpunoise.cli.selection import Selection
+    from gpunoise.cli.settings import Settings
 
-    fitted = None if model is None else gpunoise.Denoiser.load(model)
-    if fitted is not None and method not in (None, fitted.method):
-        raise ValueError(
-            f"{model} is a model for {fitted.method}, not {method}. Leave out --method."
-        )
-    settings = Settings(
+    settings = Settings.of(
         Selection(variable, channel_axis, nodata, window, bands, wavelengths),
-        (method or "auto") if fitted is None else fitted.method,
-        fitted,
-        options.method_settings(noise, prior, effort=effort, fill=fill or None, sigma=sigma),
-        max_memory,
-        scheduler,
-        device,
-        dtype,
-        overwrite,
+        method,
+        {"effort": effort, "fill": fill or None, "repair": repair, "sigma": sigma},
+        noise=noise,
+        prior=prior,
+        keep=keep,
+        model=model,
+        max_memory=max_memory,
+        scheduler=scheduler,
+        device=device,
+        overwrite=overwrite,
+        dtype=dtype,
     )
     batch.run(sources, output, format, residual, report, settings)

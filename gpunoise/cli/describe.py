@@ -13,9 +13,11 @@ from gpunoise.backend.memory import free_bytes
 from gpunoise.backend.threads import thread_count
 from gpunoise.cli.terminal import describe_shape
 from gpunoise.engine.bands import ActiveBands, Measurements
+from gpunoise.engine.rounding import RoundingHarm
 from gpunoise.engine.source import Source
 from gpunoise.engine.survey import band_statistics
-from gpunoise.io import Scene
+from gpunoise.io import Scene, Target
+from gpunoise.io.formats import is_picture
 from gpunoise.io.metadata import GAINS, spelled
 from gpunoise.noise.model import NoiseModel
 from gpunoise.pipeline import Findings
@@ -115,6 +117,22 @@ def sigma(model: NoiseModel) -> str:
 def noise(model: NoiseModel) -> str:
     lines = [sigma(model)] + [f"Signal: {model.subspace_size} spectra"] * (model.subspace_size > 0)
     return "\n".join(lines + [f"Found:  {finding}" for finding in model.findings()])
+
+
+def rounding_cautions(harm: RoundingHarm, target: Target) -> list[str]:
+    """What was lost, if the output holds integers."""
+    remedy = f"Pass --dtype float32{', for a .tif,' * is_picture(target.path)} to keep"
+    if target.dtype.kind not in "iu":
+        return []
+    if harm.is_wide(harm.harmed):
+        return [
+            f"Rounding to {target.dtype} undoes much of the gain in {harm.harmed} of {harm.bands} "
+            f"bands, whose noise is only a few steps of that type or less. {remedy} it."
+        ]
+    return [
+        f"Rounding to {target.dtype} may bias the faint values in {harm.biased} of {harm.bands} "
+        f"bands. {remedy} them."
+    ] * (harm.biased > 0)
 
 
 def findings(scene: Scene, found: Findings) -> list[str]:

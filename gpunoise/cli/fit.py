@@ -15,6 +15,8 @@ def fit(
     method: options.Method = "auto",
     effort: options.Effort = None,
     fill: options.Fill = False,
+    repair: options.Repair = None,
+    keep: options.Keep = None,
     sigma: options.Sigma = None,
     noise: options.Noise = None,
     prior: options.Prior = None,
@@ -33,17 +35,31 @@ def fit(
     from gpunoise.cli import describe, terminal
     from gpunoise.cli.failures import printable
     from gpunoise.cli.selection import Selection
+    from gpunoise.cli.settings import Settings
     from gpunoise.outputs import check_output
 
     if output.suffix.lower() != ".npz":
         raise ValueError(f"A model is saved as NumPy arrays. End {output} in .npz.")
-    settings = options.method_settings(noise, prior, effort=effort, fill=fill or None, sigma=sigma)
-    scene = Selection(variable, channel_axis, nodata, window, bands, wavelengths).read(source)
-    check_output(output, overwrite, [*scene.files, *filter(None, (noise, prior))])
-    settings |= {"max_memory": max_memory, "scheduler": scheduler}
-    chosen = terminal.choose_device(device, scheduler=scheduler)
+    settings = Settings.of(
+        Selection(variable, channel_axis, nodata, window, bands, wavelengths),
+        method,
+        {"effort": effort, "fill": fill or None, "repair": repair, "sigma": sigma},
+        noise=noise,
+        prior=prior,
+        keep=keep,
+        max_memory=max_memory,
+        scheduler=scheduler,
+        device=device,
+        overwrite=overwrite,
+    )
+    settings.check()
+    scene = settings.selection.read(source)
+    check_output(output, overwrite, [*scene.files, *settings.files])
+    settings = settings.for_scene(scene).on_chosen_device()
     with terminal.progress_bar() as progress:
-        model = gpunoise.fit(scene, method, device=chosen, progress=progress, **settings)
+        model = gpunoise.fit(
+            scene, method, progress=progress, **settings.where, **settings.keywords
+        )
     print(describe.noise(model.noise))
     model.save(output, overwrite)
     print(f"Saved:  {printable(str(output))}")

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-import gpunoise
 from gpunoise.methods import METHODS
 
 FORMATS = "ENVI (header or data), TIFF, MAT, HDF5, NetCDF, Zarr, .npy, .npz, PNG or JPEG"
@@ -27,6 +26,17 @@ Fill = Annotated[bool, typer.Option("--fill", help="Inpaint missing values.")]
 Sigma = Annotated[float | None, text("VALUE", "The noise level, if it is known.")]
 Noise = Annotated[Path | None, text("FILE", "A noise model from fit-noise.")]
 Prior = Annotated[Path | None, text("FILE", "For EPLL: a saved PatchPrior.")]
+Repair = Annotated[
+    bool | None,
+    typer.Option(
+        "--repair/--no-repair",
+        help="Whether outliers, stripes and dead lines are repaired, as they are by default.",
+    ),
+]
+Keep = Annotated[
+    Path | None,
+    text("SPECTRA", "A table or ENVI library of spectra whose abundance passes unfiltered."),
+]
 MaxMemory = Annotated[
     str | None, text("SIZE", "The most memory to use, such as 2GB. By default what is free.")
 ]
@@ -40,7 +50,9 @@ Variable = Annotated[
 ]
 ChannelAxis = Annotated[
     int | None,
-    typer.Option(metavar="AXIS", help="The axis of the bands, if the file does not say: 0 or -1."),
+    typer.Option(
+        metavar="AXIS", help="The axis of the bands, if the file does not say: 0, 1 or -1."
+    ),
 ]
 NoData = Annotated[
     float | None,
@@ -58,10 +70,3 @@ Wavelengths = Annotated[
     str | None,
     typer.Option(metavar="RANGES", help="Only these nanometres, as in 400:1340,1460:1780."),
 ]
-
-
-def method_settings(noise: Path | None, prior: Path | None, **others: Any) -> dict[str, Any]:
-    """The options that were given, as a method's settings, with their files loaded."""
-    others["noise"] = None if noise is None else gpunoise.NoiseModel.load(noise)
-    others["prior"] = None if prior is None else gpunoise.PatchPrior.load(prior)
-    return {name: value for name, value in others.items() if value is not None}

@@ -1,7 +1,7 @@
 """From what the user typed to the part of a file that is meant."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from gpunoise import io
 from gpunoise.backend.arrays import HostArray
 from gpunoise.io import Scene
+from gpunoise.io.formats import cubes_of_product
 
 _NUMBER = r"\d+\.?\d*"
 
@@ -30,6 +31,20 @@ class Selection:
             _slices(self.bands, "--bands")
         if self.wavelengths is not None:
             _ranges(self.wavelengths)
+
+    def read_product(self, path: Path) -> list[Scene]:
+        """Every cube of a product that has several, unless `variable` picks one."""
+        cubes = [(path, self.variable)] if self.variable else cubes_of_product(path)
+        try:
+            return [replace(self, variable=name).read(file) for file, name in cubes]
+        except ValueError as error:
+            if len(cubes) == 1:
+                raise
+            names = ", ".join(Path(name or file).name for file, name in cubes)
+            raise ValueError(
+                f"{error} The options apply to each of {names}. Pick one with variable= or by its "
+                "file."
+            ) from None
 
     def read(self, path: Path) -> Scene:
         scene = io.read(path, self.variable, self.channel_axis, self.nodata)

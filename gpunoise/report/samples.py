@@ -14,8 +14,6 @@ from gpunoise.io.scene import equals
 
 _OVERVIEW_SIDE, _OVERVIEW_PIXELS, _PROBE_SIDE = 2400, 600_000, 24
 _DETAIL_SIDE, _DETAIL_ELEMENTS = 300, 1 << 22
-_CHECK_SIDE = 48
-"""Of the detail, when it serves only to judge the rounding."""
 _TRUE_COLOUR = (640, 550, 470)
 
 
@@ -60,24 +58,19 @@ class Sample:
 
 
 class Samples:
-    """A `detail` with every band, and for a report an `overview` in three bands or one."""
+    """For a report: a `detail` with every band, and an `overview` in three bands or one."""
 
-    def __init__(self, scene: Scene, for_report: bool, filled: bool) -> None:
+    def __init__(self, scene: Scene, filled: bool) -> None:
         rows, cols, bands = scene.shape
-        side = min(
-            _DETAIL_SIDE if for_report else _CHECK_SIDE, math.isqrt(_DETAIL_ELEMENTS // bands)
+        side = min(_DETAIL_SIDE, math.isqrt(_DETAIL_ELEMENTS // bands))
+        step = math.ceil(
+            max(max(rows, cols) / _OVERVIEW_SIDE, math.sqrt(rows * cols / _OVERVIEW_PIXELS))
         )
-        centre, self.overview = (rows // 2, cols // 2), None
-        if for_report:
-            step = math.ceil(
-                max(max(rows, cols) / _OVERVIEW_SIDE, math.sqrt(rows * cols / _OVERVIEW_PIXELS))
-            )
-            grid = range(0, rows, step), range(0, cols, step)
-            down, across = (axis[:: -(-len(axis) // _PROBE_SIDE)] for axis in grid)
-            probe = Sample(scene, down, across, np.arange(bands))
-            self.overview = Sample(scene, *grid, _shown_bands(scene, probe.before), filled)
-            row, col = _fullest(self.overview.before, max(1, side // step))
-            centre = row * step, col * step
+        grid = range(0, rows, step), range(0, cols, step)
+        down, across = (axis[:: -(-len(axis) // _PROBE_SIDE)] for axis in grid)
+        probe = Sample(scene, down, across, np.arange(bands))
+        self.overview = Sample(scene, *grid, _shown_bands(scene, probe.before), filled)
+        centre = [step * at for at in _fullest(self.overview.before, max(1, side // step))]
         top, left = (
             max(0, min(middle - side // 2, size - side))
             for middle, size in zip(centre, (rows, cols), strict=True)
@@ -86,16 +79,8 @@ class Samples:
         self.detail = Sample(scene, *window, np.arange(bands), filled)
 
     def record(self, window: Window, values: HostArray) -> None:
-        for sample in filter(None, (self.detail, self.overview)):
+        for sample in (self.detail, self.overview):
             sample.record(window, values)
-
-    def rounding_undoes(self) -> tuple[int, int]:
-        """In how many bands rounding to integers adds a tenth of the variance that was removed,
-        which is about as much as is left after denoising; and how many bands changed at all."""
-        after, removed = self.detail.after, self.detail.removed.astype(np.float64)
-        taken = np.nansum(removed**2, axis=(0, 1))
-        added = np.nansum(np.where(np.isnan(removed), 0, after - np.rint(after)) ** 2, axis=(0, 1))
-        return int(((added > 0.1 * taken) & (taken > 0)).sum()), int((taken > 0).sum())
 
 
 def _shown_bands(scene: Scene, probe: HostArray) -> HostArray:
