@@ -1,8 +1,9 @@
 """What a method consists of: its settings, a model that it learns, and a denoiser for tiles."""
 
+import enum
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -33,13 +34,41 @@ class Model:
     """Over all bands, in the data's own units."""
 
 
+class Repair(enum.IntFlag):
+    """Why a value was replaced or shifted, and not just denoised. Kinds add up."""
+
+    IMPULSE = 1
+    """A spike, or a hot or dark pixel."""
+    STUCK = 2
+    """A value that recurs all over its band."""
+    DEAD_LINE = 4
+    STRIPE = 8
+    """Its row or column had an offset, which was taken off."""
+    FILLED = 16
+    """It was missing, and has been inpainted."""
+
+
+class Extras(NamedTuple):
+    """Arrays of zeros, (rows, cols, active bands), that a denoiser fills if they are given."""
+
+    std: Array | None = None
+    """Each result's standard error, in the data's units. It is 0 where the input is left missing."""
+    repairs: Array | None = None
+    """uint8 sums of `Repair`."""
+
+
+NO_EXTRAS = Extras()
+
+
 class TileDenoiser(Protocol):
     """A model together with what belongs to one scene, such as its stripes. It can be pickled."""
 
     def footprint(self, source: Source) -> Footprint:
         """What its tiles take, now that the model is known."""
 
-    def denoise(self, measured: Measurements, progress: Progress) -> Array:
+    def denoise(
+        self, measured: Measurements, progress: Progress, extras: Extras = NO_EXTRAS
+    ) -> Array:
         """The whole tile as (rows, cols, bands), with all but the active bands' values copied."""
 
 
@@ -56,6 +85,8 @@ class Method(ABC, Generic[ModelType]):
     seeks_dead_lines: ClassVar[bool] = False
     reports_noise: ClassVar[bool] = False
     """Whether its noise model says more than each band's level."""
+    extras: ClassVar[tuple[str, ...]] = ()
+    """The fields of `Extras` that its denoiser fills."""
 
     @property
     def fills_gaps(self) -> bool:

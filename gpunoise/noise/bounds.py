@@ -79,7 +79,9 @@ def has_piles(extremes: HostArray, sample: Array) -> bool:
     return int(((sample == low) | (sample == high)).sum(axis=0).max()) >= 5
 
 
-def find_clipping(extremes: HostArray, sample: Array, fits: list[Array], deviations: HostArray, regions: HostArray) -> Bounds:
+def find_clipping(
+    extremes: HostArray, sample: Array, fits: list[Array], deviations: HostArray, regions: HostArray
+) -> Bounds:
     """Clip each side whose extreme value repeats far more often than its neighbour.
 
     Dead lines and impulses repeat too, but on their own and wherever they like. A clipped value
@@ -133,7 +135,10 @@ def _leans_outward(edges: HostArray, sample: Array, fit: Array, pile: HostArray)
     signal = fit.astype(np.float64)
     signal -= mean_over(signal, observed)
     spread = np.sqrt(to_host(mean_over(signal * signal, observed)))
-    leans = [mean_over(signal, (sample == edge) & observed) for edge in xp.asarray(edges.astype(sample.dtype))]
+    leans = [
+        mean_over(signal, (sample == edge) & observed)
+        for edge in xp.asarray(edges.astype(sample.dtype))
+    ]
     least = spread * np.maximum(0.3, 3 / np.sqrt(np.maximum(pile, 1)))
     return -INWARD * to_host(xp.stack(leans)) > least
 

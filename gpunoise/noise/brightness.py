@@ -137,9 +137,13 @@ class BlockTable:
 
         brighter = white & (self.means >= order_statistics(self.means, white, (0.7,)))
         dimmest = known & self.white & (self.means <= dim)
-        rises &= ~(quiet(self.variances, brighter) < _LEAST_QUIET_RISE * quiet(self.variances, dimmest))
+        rises &= ~(
+            quiet(self.variances, brighter) < _LEAST_QUIET_RISE * quiet(self.variances, dimmest)
+        )
         skewness = np.minimum(law.skewness(bright), 1)
-        share = quiet(self.variances / law.at(self.means), brighter) * (1 + skewness) / _QUIET_OF_NOISE
+        share = (
+            quiet(self.variances / law.at(self.means), brighter) * (1 + skewness) / _QUIET_OF_NOISE
+        )
         law = law.scaled(np.fmin(share, 1))
         unknown = VarianceLaw.constant(np.full(len(dark), np.nan))
         return law.where(rises, unknown) if rises.mean() >= 0.5 else None

@@ -168,7 +168,9 @@ class ElementNoise:
         trust = depends * np.clip(1 - 2 / np.maximum(gain, 1e-9), 0, 1)
         # Once the weights follow a law, a constant fits only the dark, and is no longer a rival.
         terms = np.where(
-            depends & self.law.terms[1:].any(axis=0) & (gain > 20), terms, flat + trust * (terms - flat)
+            depends & self.law.terms[1:].any(axis=0) & (gain > 20),
+            terms,
+            flat + trust * (terms - flat),
         )
         law = VarianceLaw(self.law.dark, terms * scale / self.spread ** np.c_[0:3])
         rising = law.terms[1:].any(axis=0)
@@ -177,7 +179,9 @@ class ElementNoise:
 
         # No step shrinks the variance more than thirtyfold: the fit may have overfitted.
         mean = replace(self, law=law).variance
-        bounded = np.clip(mean, np.maximum(least, self.variance / _LONGEST_STEP), np.maximum(most, least))
+        bounded = np.clip(
+            mean, np.maximum(least, self.variance / _LONGEST_STEP), np.maximum(most, least)
+        )
         kept = law.scaled(bounded / np.where(mean > 0, mean, 1))
         return replace(
             self, law=kept.where(rising, replace(law, terms=np.outer([1, 0, 0], bounded)))

@@ -31,7 +31,7 @@ _U, _V = np.indices((SIDE, SIDE)).reshape(2, -1)
 _RADIUS = np.hypot(_U, _V)
 _RINGS = np.digitize(_RADIUS, [0.5, 2.5, 3.5, 4.5, 6, 7.5, 9.5, 11.5, 13.5, 15.5, 17.5]) - 1
 _RING_COUNT = _RINGS.max() + 1
-_TO_RINGS = (_RINGS == np.arange(_RING_COUNT)[:, None]) / np.bincount(_RINGS + 1)[1:, None]
+_TO_RINGS = (np.arange(_RING_COUNT)[:, None] == _RINGS) / np.bincount(_RINGS + 1)[1:, None]
 _TEXTURE_SLOPES = 2.4, 3.0, 4.0
 """Of the power spectra of natural textures, against frequency, on logarithmic axes."""
 
@@ -112,7 +112,7 @@ def find_floor(plane: Array) -> Floor | None:
         return None
     means, blocks, squares = means[usable], blocks[usable], squares[usable]
     # One half of the frequencies chooses the blocks on which the other half is measured.
-    halves = [squares @ (2 * _TO_RINGS * ((_U + _V) % 2 == parity)).T for parity in (0, 1)]
+    halves = [squares @ (2 * _TO_RINGS * (parity == (_U + _V) % 2)).T for parity in (0, 1)]
     count, spectrum = max(int(_FLATTEST * len(blocks)), _LEAST_BLOCKS), np.median(halves[0], axis=0)
     for _ in range(3):
         gates = [(half / np.maximum(spectrum, 1e-30))[:, :7].mean(axis=1) for half in halves]
@@ -120,7 +120,10 @@ def find_floor(plane: Array) -> Floor | None:
         spectrum = (halves[0][chosen[1]].mean(axis=0) + halves[1][chosen[0]].mean(axis=0)) / 2
     detail = np.diff(blocks[chosen[0]], axis=2).reshape(count, -1).astype(np.float64) ** 2
     kurtosis = np.mean((detail / np.maximum(detail.mean(axis=1, keepdims=True), 1e-300)) ** 2)
-    down, across = (squares[chosen[0]][:, (along >= 5) & (other <= 2)].mean() for along, other in ((_U, _V), (_V, _U)))
+    down, across = (
+        squares[chosen[0]][:, (along >= 5) & (other <= 2)].mean()
+        for along, other in ((_U, _V), (_V, _U))
+    )
     middle = (halves[1] / np.maximum(spectrum, 1e-30))[:, 3:7].mean(axis=1)
     floors = [
         middle[alike[np.argsort(gates[0][alike])[: max(len(alike) // 4, 4)]]].mean()
@@ -128,7 +131,12 @@ def find_floor(plane: Array) -> Floor | None:
     ]
     rise = np.mean(np.clip(floors, 1, _MOST_RISE))
     return Floor(
-        spectrum, float(kurtosis), float(np.mean(gates[0] + gates[1] > 8)), float(rise), span, float(max(down, across) / max(min(down, across), 1e-30))
+        spectrum,
+        float(kurtosis),
+        float(np.mean(gates[0] + gates[1] > 8)),
+        float(rise),
+        span,
+        float(max(down, across) / max(min(down, across), 1e-30)),
     )
 
 

@@ -140,7 +140,9 @@ def _without_texture(noise: PictureNoise, picture: Array, values: Array) -> Pict
             spread = np.sqrt(np.maximum(np.diag(covariance), 1e-30))
             filters = regress(covariance / np.outer(spread, spread), pixels)[1]
             filters *= spread / spread[:, None]
-            centre, to_residuals = (xp.asarray(part.astype(stable.dtype)) for part in (mean, filters))
+            centre, to_residuals = (
+                xp.asarray(part.astype(stable.dtype)) for part in (mean, filters)
+            )
             stable = (stable - centre) @ to_residuals
             floors = np.nan_to_num(picture_levels(stable + 0 * picture) ** 2, nan=np.inf)
     if not noise.law.depends_on_signal:
@@ -158,7 +160,10 @@ def _without_texture(noise: PictureNoise, picture: Array, values: Array) -> Pict
 def _spans(picture: Array) -> HostArray:
     xp, values = namespace(picture), picture.reshape(-1, picture.shape[2])
     absent = xp.isnan(values)
-    ends = xp.where(absent, -np.inf, values).max(axis=0), xp.where(absent, np.inf, values).min(axis=0)
+    ends = (
+        xp.where(absent, -np.inf, values).max(axis=0),
+        xp.where(absent, np.inf, values).min(axis=0),
+    )
     return np.maximum(to_host(ends[0] - ends[1]), 0).astype(np.float64)
 
 
@@ -169,7 +174,10 @@ def _with_grain(picture: Array, is_quantised: bool) -> PictureNoise | None:
     planes = picture @ xp.asarray(grain.OPPONENT.T.astype(picture.dtype)) if is_colour else picture
     first = grain.find_floor(planes[:, :, 0])
     faintest = _FAINTEST_COLOUR if is_colour else _FAINTEST_GREY
-    if not _is_like_grain(first) or grain.fit_blurs(first.spectrum).sum() < (faintest * first.span) ** 2:
+    if (
+        not _is_like_grain(first)
+        or grain.fit_blurs(first.spectrum).sum() < (faintest * first.span) ** 2
+    ):
         return None
     floors = [first, *(grain.find_floor(planes[:, :, band]) for band in range(1, bands))]
     if is_colour:

@@ -138,8 +138,7 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
     if len(noise) < FEW_BANDS:
         own = measure_planes(pictures.cube, gated_dct_levels, pictures.active)
         noise = np.fmin(noise, own if len(noise) >= VERY_FEW_BANDS else np.nan_to_num(own))
-    noise = np.maximum(noise, NOISE_FLOOR * spread)
-    units = BandUnits(to_host(means), np.full(3, noise.mean()) if are_colours(span) else noise)
+    units = BandUnits(to_host(means), np.maximum(noise, NOISE_FLOOR * spread))
     return FirstLevels(units, spread, ceiling, residual, has_long_tail)
 
 
@@ -150,7 +149,9 @@ def are_colours(spans: HostArray) -> bool:
 
 def _has_long_tail(residuals: Array, observed: Array) -> bool:
     low, middle, high, top = order_statistics(residuals, observed, (0.1, 0.5, 0.9, 0.99))
-    ratios = np.stack([high - middle, top - middle]) / (np.stack([middle - low, high - middle]) + 1e-150)
+    ratios = np.stack([high - middle, top - middle]) / (
+        np.stack([middle - low, high - middle]) + 1e-150
+    )
     return bool((np.median(np.nan_to_num(ratios), axis=1) > _LONG_TAIL).all())
 
 

@@ -111,7 +111,9 @@ class NoiseModel:
         values = {"pixel_correlation": known.get("pixel_correlation", np.zeros((2, 2)))}
         values["grain"] = known.get("grain", grain.WHITE)
         for name, (shape, none, _) in _BAND_FIELDS.items():
-            shape = np.shape(known[name])[1:] if name in known and name == "band_correlation" else shape
+            shape = (
+                np.shape(known[name])[1:] if name in known and name == "band_correlation" else shape
+            )
             values[name] = np.full((bands, *shape), none)
             values[name][active] = known.get(name, none)
         return cls(subspace_size=subspace_size, **values)

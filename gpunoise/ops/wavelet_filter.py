@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gpunoise.backend.arrays import Array, namespace
 
-_LEVELS = (1, 0.6406), (2, 0.0724), (4, 0.0139)
+LEVELS = (1, 0.6406), (2, 0.0724), (4, 0.0139)
 """How far apart each level's taps lie, and the variance of its detail under white noise of 1."""
 
 
@@ -32,7 +32,7 @@ def wavelet_filter(picture: Array, variance: Callable[[Array], Array], strength:
     Detail is kept where its local energy is over `strength` times that of the noise.
     """
     xp, total = namespace(picture), 0
-    for step, share in _LEVELS:
+    for step, share in LEVELS:
         coarse = blur(picture, step)
         detail = picture - coarse
         energy = blur(blur(detail * detail, step), step) + 1e-30

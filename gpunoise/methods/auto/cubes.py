@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import sqrtm
 
-from gpunoise.backend.arrays import Array, HostArray
+from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.engine.inpainting import inpaint
 from gpunoise.engine.tiling import Cut
 from gpunoise.methods.auto import last_check
+from gpunoise.methods.auto.errors import error_variance
 from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.nonlocal_filter import (
     BATCH,
@@ -52,6 +53,16 @@ def _kept_share(model: PixelModel) -> float:
     return float(np.clip(0.4 * error + _KEPT_OF_REAL * faint * many, 0.005, 0.23))
 
 
+def _variances(noise: list[ChannelNoise] | None, window: Window) -> Array | float:
+    """Of each coefficient's `noise` in `window`."""
+    if noise is None:
+        return 1.0
+    xp, parts = namespace(noise[0].amounts), []
+    for amounts, shapes in noise:
+        parts.append(amounts[window] @ xp.asarray(np.einsum("tcc->tc", shapes).astype(np.float32)))
+    return xp.maximum(xp.concatenate(parts, axis=2), 1e-30)
+
+
 class SubspaceFilter:
     """Denoises the coefficients of a gaussianised tile under a `learnt` model."""
 
@@ -65,7 +76,7 @@ class SubspaceFilter:
         self.learnt, self.model = learnt, learnt.pixel_model(seen.cube)
         self.tables = learnt.channel_tables
 
-    def denoise(self, effort: str, fill: bool) -> Estimate:
+    def denoise(self, effort: str, fill: bool, with_errors: bool = False) -> Estimate:
         model, noise, xp = self.model, self.model.noise, self.xp
         ratio = replace(noise, law=self.learnt.law).variance / noise.variance
         spatial = NonLocalFilter(
@@ -94,23 +105,19 @@ class SubspaceFilter:
         # Another machine's decomposition may give the basis other signs.
         mixing = np.linalg.lstsq(self.learnt.spectra / scale, model.basis)[0]
         basis = self.learnt.refined_spectra / scale @ mixing
-        return Estimate(denoised, basis, model.mean, kept)
+        if not with_errors:
+            return Estimate(denoised, basis, model.mean, kept)
+        errors = error_variance(denoised, _variances(covariances, np.s_[:, :]))
+        return Estimate(
+            denoised, basis, model.mean, kept, errors, 0.003 + np.maximum(1 / ratio - 1, 0) * 0
+        )
 
     def _give_back(self, noisy: Array, denoised: Array, noise: list[ChannelNoise] | None) -> None:
         """The filter dims what has no like nearby, and that is too faint to show in single bands."""
-        xp, filtered = self.xp, denoised.copy()
-        diagonals = [
-            xp.asarray(np.einsum("tcc->tc", each.shapes).astype(np.float32)) for each in noise or ()
-        ]
+        filtered = denoised.copy()
 
         def check(cut: Cut) -> None:
-            deviation, block = 1.0, filtered[cut.outer].copy()
-            if noise is not None:
-                parts = [
-                    each.amounts[cut.outer] @ shape
-                    for each, shape in zip(noise, diagonals, strict=True)
-                ]
-                deviation = xp.sqrt(xp.maximum(xp.concatenate(parts, axis=2), 1e-30))
+            deviation, block = _variances(noise, cut.outer) ** 0.5, filtered[cut.outer].copy()
             last_check.give_back(noisy[cut.outer], block, deviation, self.tables)
             denoised[cut.core] = block[cut.within]
 

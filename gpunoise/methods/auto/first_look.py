@@ -9,12 +9,18 @@ from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.engine.bands import Measurements, PixelSample
 from gpunoise.engine.line_table import LineTable
 from gpunoise.methods.auto.standard import KnownFaults, StandardCube, on_lines
-from gpunoise.noise.bounds import Bounds, find_clipping, has_piles, are_salt_and_pepper
+from gpunoise.noise.bounds import Bounds, are_salt_and_pepper, find_clipping, has_piles
 from gpunoise.noise.counts import counts_law, lattice_step
 from gpunoise.noise.elements import ElementNoise
 from gpunoise.noise.faults.stuck import are_scattered, fill_regions, find_stuck_values
 from gpunoise.noise.grain import WHITE
-from gpunoise.noise.levels import FLOAT32_RANGE, NOISE_FLOOR, VERY_FEW_BANDS, first_levels
+from gpunoise.noise.levels import (
+    FLOAT32_RANGE,
+    NOISE_FLOOR,
+    VERY_FEW_BANDS,
+    are_colours,
+    first_levels,
+)
 from gpunoise.noise.model import NoiseModel
 from gpunoise.noise.variance import VarianceLaw
 from gpunoise.progress import Progress
@@ -65,7 +71,9 @@ class FirstLook:
         if self.given is None:
             return otherwise
         active, units = self.cube.measured.active, self.cube.units
-        law = self.given.law(active).in_units(units.offset, units.scale).at_least(self.least_variance)
+        law = (
+            self.given.law(active).in_units(units.offset, units.scale).at_least(self.least_variance)
+        )
         return law.where(self.given.sigma[active] > 0, otherwise)
 
 
@@ -83,7 +91,10 @@ def first_look(
     own_picture = np.isfinite(first.ceiling)
     unrelated = np.mean(own_picture & (first.unexplained > _UNRELATED)) > 0.5
     related = bool(len(measured.active) >= VERY_FEW_BANDS and not unrelated)
-    units, spread = first.units, first.spread / first.units.scale
+    units = first.units
+    if are_colours(np.ptp(measured.limits, axis=0)):
+        units = replace(units, scale=np.full(3, units.scale.mean()))
+    spread = first.spread / units.scale
     dtype = np.dtype(np.float32 if spread.max() < FLOAT32_RANGE else np.float64)
     faults = KnownFaults(dead_lines=on_lines(dead_lines, measured, np.nan))
     cube = StandardCube(measured, units, dtype, faults, progress)

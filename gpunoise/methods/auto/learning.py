@@ -130,7 +130,9 @@ class NoiseLearner:
         # Where noisy pixels count less, the factors show less of signal and noise alike.
         weighted = noise.weighted_share(moments.weighted_mean, moments.covariance)
         root = factors.root if factors.lags.any() else None
-        model = PixelModel(self.cube, moments.weighted_mean, loadings / np.median(weighted) ** 0.5, noise, root)
+        model = PixelModel(
+            self.cube, moments.weighted_mean, loadings / np.median(weighted) ** 0.5, noise, root
+        )
         if done < _ROUNDS_SEEKING_DARK:
             dark, self._dim = sample.signal_quantiles(model, (0.002, 0.1))
             if not noise.depends_on_signal:

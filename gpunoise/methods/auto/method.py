@@ -12,7 +12,7 @@ from gpunoise.engine.budget import Footprint
 from gpunoise.engine.excerpts import ExcerptSize
 from gpunoise.engine.executor import Executor
 from gpunoise.engine.inpainting import inpaint
-from gpunoise.engine.line_table import LineTable
+from gpunoise.engine.line_table import NO_LINES, LineTable
 from gpunoise.engine.source import Source
 from gpunoise.engine.survey import Survey
 from gpunoise.engine.tile import Tile
@@ -30,7 +30,7 @@ from gpunoise.methods.auto.signatures import MatchedFilters, as_signatures
 from gpunoise.methods.auto.standard import on_lines
 from gpunoise.methods.auto.subspace import SceneSums, Subspace, can_blur
 from gpunoise.methods.auto.writing import Writer
-from gpunoise.methods.interface import GivenNoiseSettings, Method
+from gpunoise.methods.interface import NO_EXTRAS, Extras, GivenNoiseSettings, Method
 from gpunoise.noise.estimators import MEASURING, picture_excerpt
 from gpunoise.noise.faults import picture_stripes
 from gpunoise.noise.faults.line_sums import LineSums, StripeFinder, sum_lines
@@ -73,22 +73,42 @@ class AutoDenoiser:
     def footprint(self, source: Source) -> Footprint:
         return _footprint(source, self.view.model)
 
-    def denoise(self, measured: Measurements, progress: Progress) -> Array:
-        model = self.view.model
+    def denoise(
+        self, measured: Measurements, progress: Progress, extras: Extras = NO_EXTRAS
+    ) -> Array:
+        model, wants = self.view.model, (self.effort, self.fill, extras.std is not None)
         if model.shares_spectra:
             seen = self.view.gaussianise(measured.tile, progress)
             cube, output = seen.cube, seen.output
-            estimate = SubspaceFilter(model, seen).denoise(self.effort, self.fill)
+            estimate = SubspaceFilter(model, seen).denoise(*wants)
             measured.tile.buffers.clear()
             del seen
         else:
             cube = self.view.standardise(measured, progress)
-            estimate = denoise_pictures(model, cube, self.effort, self.fill)
+            estimate = denoise_pictures(model, cube, *wants)
             output = cube.xp.empty(measured.cube.shape, measured.cube.dtype)
-        Writer(cube, model, estimate, output, self.fill, self.repair).write()
+        writer = Writer(cube, model, estimate, output, self.fill, self.repair)
+        writer.write()
+        writer.report(extras)
         if self.kept is not None:
             self.kept.restore(cube, output)
         return output
+
+    def components(self, measured: Measurements, progress: Progress) -> Array:
+        """(rows, cols, spectra): how much of each of the model's `principal_spectra` a pixel has."""
+        model, xp = self.view.model, measured.xp
+        clean = self.denoise(measured, progress).take(xp.asarray(measured.active), axis=2)
+        centred = xp.where(
+            xp.isfinite(measured.read(np.s_[:, :])) | self.fill,
+            clean - xp.asarray(model.mean.astype(clean.dtype)),
+            0,
+        )
+        amounts = centred @ xp.asarray(model.principal_spectra.projector.astype(clean.dtype))
+        return (
+            amounts
+            if self.fill
+            else xp.where(xp.asarray(measured.occupied)[:, :, None], amounts, np.nan)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +118,7 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
     model_type = AutoModel
     apply_settings = ("effort", "fill", "repair", "keep")
     seeks_dead_lines = reports_noise = True
+    extras = Extras._fields
     effort: str = "normal"
     repair: bool = True
     keep: Any = None
@@ -158,7 +179,7 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
         else:
             view = _with_picture_stripes(view, executor)
         survey.passes[_VIEW] = view
-        return model
+        return model.with_columns(survey.shape[1], view.stripes[1], view.dead_lines[1])
 
     def _learn_noise(
         self,
@@ -184,8 +205,24 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
         if given is not None and given.pixel_correlation.any():
             correlation = given.pixel_correlation
         law = fit.noise.law.scaled(found.noise_share)
-        noise = FittedNoise(fit.noise, law, found.fault_share, found.repairable, fit.lags, fit.stripes, correlation, found.pixel_freedom)
+        noise = FittedNoise(
+            fit.noise,
+            law,
+            found.fault_share,
+            found.repairable,
+            fit.lags,
+            fit.stripes,
+            correlation,
+            found.pixel_freedom,
+        )
         return AutoModel.of(look, noise, fit.mean, fit.loadings)
+
+    def prepare_for_stream(self, model: AutoModel, bands: ActiveBands, rows: Tile) -> AutoDenoiser:
+        """For `rows` from the camera that was fitted, whose columns keep their faults."""
+        stripes, dead_lines = model.column_faults(rows.cube.shape[1], rows.cube.dtype)
+        view = SceneView(model, bands, (NO_LINES[0], dead_lines))
+        faults = NO_LINES[0], stripes
+        return self._denoiser(replace(view, rough_stripes=faults, stripes=faults), rows)
 
     def prepare(
         self, model: AutoModel, bands: ActiveBands, survey: Survey, executor: Executor
@@ -199,13 +236,13 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
                 if model.shares_spectra
                 else _with_picture_stripes(view, executor)
             )
-        view, kept = replace(view, model=model), None
+        return self._denoiser(replace(view, model=model), survey.excerpts[0])
+
+    def _denoiser(self, view: SceneView, sample: Tile) -> AutoDenoiser:
+        kept = None
         if self.keep is not None:
-            kept = MatchedFilters.of(
-                self.keep,
-                model,
-                view.standardise(Measurements(survey.excerpts[0], bands), silently),
-            )
+            grid = view.standardise(Measurements(sample, view.bands), silently)
+            kept = MatchedFilters.of(self.keep, view.model, grid)
         return AutoDenoiser(view, self.effort, self.fills_gaps, bool(self.repair), kept)
 
 

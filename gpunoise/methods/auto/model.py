@@ -1,7 +1,7 @@
 """What the default method learns: the noise, and the spectra that the scene is made of."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,6 +23,17 @@ from gpunoise.noise.variance import VarianceLaw
 from gpunoise.progress import Progress, silently
 
 _NOISELESS = 1e-3
+
+
+class PrincipalSpectra(NamedTuple):
+    """A pixel is about the model's mean + `spectra` · components, each of whose noise is 1."""
+
+    spectra: HostArray
+    """(active bands, components), in the data's units."""
+    projector: HostArray
+    """What takes a pixel less the mean to its components."""
+    signal_to_noise: HostArray
+    """Each component's standard deviation over the scene, without its noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +72,12 @@ class AutoModel(Model):
     """How many neighbouring bands are filtered together, if they share no spectra."""
     pixel_freedom: float = stored_array()
     """How many independent values the energy of a pixel's noise varies like."""
+    width: int = stored_array(kinds="i")
+    """How many columns the scene had."""
+    faulty_columns: HostArray = stored_array("faulty columns", kinds="i")
+    column_offsets: HostArray = stored_array("faulty columns", "bands")
+    dead_readings: HostArray = stored_array("faulty columns", "bands", finite=False)
+    """What a dead column reads, infinity if that varies, and NaN for a live one."""
 
     @classmethod
     def of(
@@ -122,6 +139,54 @@ class AutoModel(Model):
             refined_spectra=spectra,
             group=group,
             pixel_freedom=float(min(fitted.pixel_freedom, cube.bands)),
+            width=0,
+            faulty_columns=np.zeros(0, np.int64),
+            column_offsets=np.zeros((0, cube.bands)),
+            dead_readings=np.zeros((0, cube.bands)),
+        )
+
+    def with_columns(self, width: int, stripes: LineTable, dead: LineTable) -> Self:
+        """With the faults of a scene's columns, the `stripes` in standard units."""
+        columns = np.union1d(stripes.lines, dead.lines)
+        offsets, readings = (
+            np.full((len(columns), len(self.active)), blank)
+            if (found := table.at(columns, blank)) is None
+            else found.astype(np.float64)
+            for table, blank in ((stripes, 0.0), (dead, np.nan))
+        )
+        return replace(
+            self,
+            width=width,
+            faulty_columns=columns,
+            column_offsets=offsets * self.scale,
+            dead_readings=readings,
+        )
+
+    def column_faults(self, width: int, stored: np.dtype[Any]) -> tuple[LineTable, LineTable]:
+        """The stripes and the dead columns that were fitted, for rows of this `width`."""
+        if len(self.faulty_columns) and width != self.width:
+            raise ValueError(
+                f"The rows have {width} columns, and the model knows the stripes of {self.width}. "
+                "Fit it on rows of the same width."
+            )
+        offsets = (self.column_offsets / self.scale).astype(self.dtype)
+        return (
+            LineTable.of(self.faulty_columns, offsets, 0),
+            LineTable.of(self.faulty_columns, self.dead_readings.astype(stored), np.nan),
+        )
+
+    @property
+    def principal_spectra(self) -> PrincipalSpectra:
+        """Those of the minimum noise fraction transform, strongest first."""
+        levels = np.maximum(self.noise.sigma[self.active], self.scale * 1e-3)[:, None]
+        loadings = self.refined_spectra / (levels if self.shares_spectra else 1)
+        root = colouring(self.lags)
+        axes, deviations, _ = np.linalg.svd(np.linalg.solve(root, loadings), full_matrices=False)
+        axes *= np.where((root @ axes).sum(axis=0) < 0, -1, 1)
+        # The loadings of pictures have the noise in them.
+        ratios = np.sqrt(np.maximum(deviations**2 - (not self.shares_spectra), 0))
+        return PrincipalSpectra(
+            levels * (root @ axes), np.linalg.solve(root.T, axes) / levels, ratios
         )
 
     @property

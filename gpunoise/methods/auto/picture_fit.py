@@ -12,8 +12,8 @@ from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.pictures import choose_group
 from gpunoise.noise.bounds import Bounds
 from gpunoise.noise.elements import LEAST_SHARE, ElementNoise
-from gpunoise.noise.faults.lone_values import fall_independently
 from gpunoise.noise.faults.isolated_impulses import find_impulses, local_medians
+from gpunoise.noise.faults.lone_values import fall_independently
 from gpunoise.noise.faults.picture_stripes import find_stripes
 from gpunoise.noise.in_pictures import PictureNoise, excerpt, moments, picture_levels, picture_noise
 from gpunoise.noise.variance import VarianceLaw

@@ -4,7 +4,6 @@ Noise that follows the signal is first made even. Noise that is coarse, or that 
 pixels, is also removed from the picture at half its size, and so on down.
 """
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,6 +12,7 @@ import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.engine.inpainting import halved
+from gpunoise.methods.auto.errors import error_variance
 from gpunoise.methods.auto.mending import MendedPicture, impulsive_bands
 from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.nonlocal_filter import FAINT_PASSES, NonLocalFilter, Pass, is_faint
@@ -24,8 +24,6 @@ from gpunoise.noise.faults.isolated_impulses import local_medians
 from gpunoise.noise.in_pictures import excerpt, moments, stabilised
 from gpunoise.noise.variance import VarianceLaw
 from gpunoise.ops.wavelet_filter import blur, wavelet_filter
-
-X = lambda k, v: type(v)(os.environ.get(k, v))
 
 _DOUBT_AT_EDGES = 0.1
 """The variance of the first pass's error, as a share of the variance among its neighbours."""
@@ -65,10 +63,6 @@ def choose_group(picture: Array, known: Array, law: VarianceLaw) -> tuple[int, H
         if bands > _NEIGHBOURS + 1:
             axes = (loadings / np.linalg.norm(loadings, axis=0)).astype(stable.dtype)
             risks.append(_wavelet_risk(detail @ namespace(stable).asarray(axes)))
-    if os.environ.get("DBG"):
-        print("risks", risks)
-    if os.environ.get("GRP"):
-        return options[int(os.environ["GRP"])]
     return options[int(np.argmin(risks)) if risks else 0]
 
 
@@ -234,7 +228,9 @@ def sparse_levels(model: AutoModel) -> int:
     return int(np.clip(np.ceil(-np.log(max(counts, 1e-9)) / np.log(4)), 0, 5))
 
 
-def denoise_pictures(model: AutoModel, cube: StandardCube, effort: str, fill: bool) -> Estimate:
+def denoise_pictures(
+    model: AutoModel, cube: StandardCube, effort: str, fill: bool, with_errors: bool = False
+) -> Estimate:
     """The signal of a tile whose bands share no spectra."""
     xp, noise, tables = cube.xp, model.element_noise(cube), model.channel_tables
     picture = MendedPicture.under(cube, noise)
@@ -249,7 +245,9 @@ def denoise_pictures(model: AutoModel, cube: StandardCube, effort: str, fill: bo
     rounds = 1 + damaged * {"low": 0, "normal": 1, "high": 3}[effort]
     signal, too_sparse = picture.values.copy(), sparse_levels(model)
     needs_mending = has_impulses or noise.bounds.any or not picture.complete
-    noiseless = replace(noise, law=model.law).variance < noise.variance * np.where(model.noise_share < 0.5, 0.5, 0)
+    noiseless = replace(noise, law=model.law).variance < noise.variance * np.where(
+        model.noise_share < 0.5, 0.5, 0
+    )
     workable = noise.law.where(noiseless, model.law)
 
     for part in groups_of(cube.bands, model.group):
@@ -274,7 +272,8 @@ def denoise_pictures(model: AutoModel, cube: StandardCube, effort: str, fill: bo
             picture.values[:, :, part], mend if needs_mending else None, rounds
         )
     kept = np.where(noiseless, 1, _KEPT * (cube.bands > 3))
-    return Estimate(signal, None, np.zeros(cube.bands), kept)
+    errors = error_variance(signal, workable.at(signal)) if with_errors else None
+    return Estimate(signal, None, np.zeros(cube.bands), kept, errors)
 
 
 def _channels(model: AutoModel, cube: StandardCube, part: slice) -> _Channels:

@@ -68,12 +68,16 @@ def review(blocks: StandardCube, fit: GridFit) -> Review:
         signal = xp.clip(signal, *blocks.send(noise.bounds.limits))
     deviation = xp.sqrt(noise.law.at(signal))
     left = blocks.send(np.sqrt(np.maximum(1 - model.leverage, 0.05) * model.exposure))
-    scores = InwardPull(noise.bounds, noise.law, blocks.send).remove((data - signal) / deviation, unbounded)
+    scores = InwardPull(noise.bounds, noise.law, blocks.send).remove(
+        (data - signal) / deviation, unbounded
+    )
     scores /= left
 
     claimed = noise.share + noise.share_at_clip
     odd = xp.abs(scores) > blocks.send(np.where(claimed < DENSE, _FAR_OUT, 3))
-    repairable = _strike_usual_pixels(odd, model.project(values) ** 2 @ blocks.send(1 / (model.strengths + 1)))
+    repairable = _strike_usual_pixels(
+        odd, model.project(values) ** 2 @ blocks.send(1 / (model.strengths + 1))
+    )
     faults = _fault_share(odd, claimed) * repairable
     if (dense := faults >= DENSE).any():
         # Impulses pull a band towards their own mean, which leaves a part of its signal behind.
@@ -88,7 +92,9 @@ def review(blocks: StandardCube, fit: GridFit) -> Review:
         scores, clear = (xp.where(inside < least, np.nan, scores) for least in (-0.5, 2))
     freedom = _freedom_of_pixels(clear, faults < DENSE)
     if noise.depends_on_signal:
-        dark = deviation < blocks.send(np.sqrt(noise.variance / 2) * noise.law.terms[1:].any(axis=0))
+        dark = deviation < blocks.send(
+            np.sqrt(noise.variance / 2) * noise.law.terms[1:].any(axis=0)
+        )
         scores, clear = (xp.where(dark, np.nan, part) for part in (scores, clear))
     lines = zip(blocks.measured.tile.lines, window, strict=True)
     adjacent = [np.diff(places[at]) == 1 for places, at in lines]
@@ -121,7 +127,9 @@ def _are_unrelated(data: Array) -> bool:
     seen = own > 4 * total / np.sqrt(len(here))
     if (pairs := (seen & np.roll(seen, 1))).mean() < 0.1:
         return False
-    return bool(np.median(np.abs(shared[pairs]) / np.sqrt((own * np.roll(own, 1))[pairs])) < _UNRELATED)
+    return bool(
+        np.median(np.abs(shared[pairs]) / np.sqrt((own * np.roll(own, 1))[pairs])) < _UNRELATED
+    )
 
 
 def _noise_share(scores: Array, correlation: HostArray, judged: HostArray) -> HostArray:
@@ -197,7 +205,9 @@ def _without_part(data: Array, signal: Array) -> Array:
     count = xp.maximum((~absent).sum(axis=(0, 1)), 1).astype(data.dtype)
     data, signal = (xp.where(absent, 0, part) for part in (data, signal))
     data, signal = ((part - part.sum(axis=(0, 1)) / count) * ~absent for part in (data, signal))
-    rest = data - signal * (data * signal).sum(axis=(0, 1)) / ((signal * signal).sum(axis=(0, 1)) + 1e-30)
+    rest = data - signal * (data * signal).sum(axis=(0, 1)) / (
+        (signal * signal).sum(axis=(0, 1)) + 1e-30
+    )
     return rest / xp.sqrt((rest * rest).sum(axis=(0, 1)) / count + 1e-30)
 
 
@@ -213,7 +223,10 @@ def _agreement_of_neighbours(scores: Array) -> HostArray:
 def _freedom_of_pixels(scores: Array, sparse: HostArray) -> float:
     """Resampling, and light that the law does not follow, make some pixels noisier than others."""
     xp, spectra = namespace(scores), scores.reshape(-1, scores.shape[2])
-    spectra, counted = spectra[:: max(1, len(spectra) >> 11) | 1], xp.asarray(sparse.astype(scores.dtype))
+    spectra, counted = (
+        spectra[:: max(1, len(spectra) >> 11) | 1],
+        xp.asarray(sparse.astype(scores.dtype)),
+    )
     absent = xp.isnan(spectra)
     squares = xp.where(absent, 0, xp.minimum(spectra * spectra, _FAR_OUT**2))
     sums, counts = to_host(xp.stack([squares @ counted, (~absent).astype(scores.dtype) @ counted]))
@@ -221,7 +234,9 @@ def _freedom_of_pixels(scores: Array, sparse: HostArray) -> float:
     if len(roots) < 100 or (middle := np.median(roots)) == 0:
         return float(len(sparse))
     spread = (np.quantile(roots, 0.84) - middle) / middle
-    return float(np.clip(2 / 9 / max(spread**2, 1e-9), min(_LEAST_FREEDOM, len(sparse)), len(sparse)))
+    return float(
+        np.clip(2 / 9 / max(spread**2, 1e-9), min(_LEAST_FREEDOM, len(sparse)), len(sparse))
+    )
 
 
 def _fault_share(odd: Array, claimed: HostArray) -> HostArray:

@@ -27,7 +27,7 @@ class KnownFaults:
     stuck: Array | None = None
     """(2, bands): values that recur in lone pixels all over a band, or NaN."""
     dead_lines: Sequence[Array | None] = (None, None)
-    """(rows, bands) and (cols, bands), or NaN."""
+    """(rows, bands) and (cols, bands): what each reads, infinity if that varies, or else NaN."""
 
     @property
     def any(self) -> bool:
@@ -72,10 +72,18 @@ class StandardCube:
         """Standardise what `measured.read(window)` gave, and set faulty values to NaN."""
         xp, faults = self.xp, self.faults
         standard = self.convert.standardise(values)
-        known = _per_line(faults.dead_lines, window)
-        for value in known + ([] if faults.stuck is None else list(faults.stuck)):
+        for value in () if faults.stuck is None else faults.stuck:
             xp.copyto(standard, np.nan, where=values == value)
+        if any(table is not None for table in faults.dead_lines):
+            xp.copyto(standard, np.nan, where=self.on_dead_lines(values, window))
         return standard
+
+    def on_dead_lines(self, values: Array, window: Window) -> Array:
+        """True for those of the `values` in `window` that are the readings of a dead line."""
+        dead = self.xp.zeros(values.shape, bool)
+        for reading in _per_line(self.faults.dead_lines, window):
+            dead |= (values == reading) | ((reading == np.inf) & (values == values))
+        return dead
 
     def shift(self, window: Window) -> Array | None:
         """What stripes add to the values in `window`."""

@@ -12,6 +12,7 @@ from gpunoise.methods.auto import last_check
 from gpunoise.methods.auto.last_check import FAR_OUT, Cells, Chance
 from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.standard import StandardCube, Window
+from gpunoise.methods.interface import Extras, Repair
 from gpunoise.noise.faults import saturation
 from gpunoise.noise.faults.lone_values import DENSE, Company, has_company
 from gpunoise.noise.inward_pull import InwardPull
@@ -20,6 +21,9 @@ from gpunoise.ops.inlier_weights import TAIL_STEP
 
 MISSING, AS_IT_WAS, IMPULSE, STUCK = 1, 2, 3, 4
 """What became of a value, if it was not simply denoised."""
+_KINDS = np.array([0, Repair.FILLED, 0, Repair.IMPULSE, Repair.STUCK], np.uint8)
+_LEAST_STRIPE = 0.1
+"""In deviations of the noise. A smaller shift is not worth listing as a repair."""
 
 
 class Estimate(NamedTuple):
@@ -30,6 +34,10 @@ class Estimate(NamedTuple):
     mean: HostArray
     kept: HostArray
     """The share of each band's residual that stays in any case."""
+    errors: Array | None = None
+    """The variance of the error in each of the `coefficients`, if it is wanted."""
+    unexplained: HostArray | float = 0.0
+    """The share of each band's noise variance that the error has besides."""
 
 
 class Writer:
@@ -91,6 +99,45 @@ class Writer:
             drift += (removed - drift * deviations).sum() / max(deviations.sum(), 1e-300)
         if drift.any():
             cube.over_strips("Checking", partial(self._restore_light, drift))
+
+    def report(self, extras: Extras) -> None:
+        """Fill in what is wanted, once the result is written."""
+        if extras.std is not None or extras.repairs is not None:
+            self.cube.over_strips("Reporting", partial(self._report_strip, extras))
+
+    def _report_strip(self, extras: Extras, window: Window) -> None:
+        cube, xp, states, estimate = self.cube, self.xp, self.states[window], self.estimate
+        stored, shift = cube.measured.read(window), cube.shift(window)
+        if extras.repairs is not None:
+            kinds = xp.asarray(
+                _KINDS * np.array([1, self.fill, 1, self.repair, self.repair], np.uint8)
+            )[states]
+            if self.repair:
+                xp.copyto(
+                    kinds, np.uint8(Repair.DEAD_LINE), where=cube.on_dead_lines(stored, window)
+                )
+                if shift is not None:
+                    shifted = (xp.abs(shift) > _LEAST_STRIPE) & (states == 0)
+                    kinds |= shifted * np.uint8(Repair.STRIPE)
+            extras.repairs[window] = kinds
+        if extras.std is None or estimate.errors is None:
+            return
+        errors, signal = estimate.errors[window], self._signal(window)
+        variance = self._law.at(signal)
+        if self._basis is not None:
+            errors = errors.reshape(-1, len(self._basis)) @ (self._basis * self._basis)
+        errors = errors.reshape(signal.shape) + variance * cube.send(estimate.unexplained)
+        # What was given back brings its noise, and takes the place of the estimate's error.
+        result = self.output[window].take(xp.asarray(cube.measured.active), axis=2)
+        residual = cube.convert.standardise(stored) - signal - (0 if shift is None else shift)
+        returned = cube.convert.standardise(result) - signal
+        gain = xp.where(
+            states == 0, (returned * residual).clip(0) / (residual**2 + 1e-12), states == AS_IT_WAS
+        )
+        gain = xp.minimum(gain, 1)
+        errors += gain * gain * (variance - errors).clip(0)
+        shown = (states != MISSING) | self.fill
+        extras.std[window] = xp.where(shown, xp.sqrt(errors) * cube.convert.scale, 0)
 
     def _write_block(self, cut: Cut) -> Array:
         """Returns the sums that `last_check.drift` takes."""
@@ -165,7 +212,9 @@ class Writer:
         before = self.output[window][:, :, at]
         step = self._deviation_at(before, bands) * xp.asarray(drift)[bands]
         after = xp.clip(before + step, *self._limits[:, bands])
-        self.output[window][:, :, at] = xp.where(self.states[window][:, :, bands] == 0, after, before)
+        self.output[window][:, :, at] = xp.where(
+            self.states[window][:, :, bands] == 0, after, before
+        )
 
     def _deviation_at(self, values: Array, bands: Array) -> Array:
         """Of the noise, in the data's own units as are the `values` of these `bands`."""

@@ -20,7 +20,15 @@ from gpunoise.methods.bandwise.batches import PictureMethod, bytes_per_element, 
 from gpunoise.methods.bandwise.epll import splitting
 from gpunoise.methods.bandwise.epll.contrast import contrasts
 from gpunoise.methods.bandwise.epll.prior import AXES, PatchPrior, shipped_prior
-from gpunoise.methods.interface import GivenNoiseSettings, Method, Model, ModelType, stored_array
+from gpunoise.methods.interface import (
+    NO_EXTRAS,
+    Extras,
+    GivenNoiseSettings,
+    Method,
+    Model,
+    ModelType,
+    stored_array,
+)
 from gpunoise.noise.estimators import best_levels, picture_excerpt
 from gpunoise.noise.model import NoiseModel
 from gpunoise.progress import Progress
@@ -49,7 +57,9 @@ class BandwiseDenoiser:
     def footprint(self, source: Source) -> Footprint:
         return _footprint(source)
 
-    def denoise(self, measured: Measurements, progress: Progress) -> Array:
+    def denoise(
+        self, measured: Measurements, progress: Progress, extras: Extras = NO_EXTRAS
+    ) -> Array:
         return denoise_bands(
             measured, self.levels, self.filters, self.fill, progress, self.contrasts
         )

@@ -19,7 +19,7 @@ from gpunoise.engine.survey import Survey
 from gpunoise.engine.tile import Tile
 from gpunoise.engine.tiling import Overlap
 from gpunoise.errors import ConvergenceWarning
-from gpunoise.methods.interface import Method
+from gpunoise.methods.interface import NO_EXTRAS, Extras, Method
 from gpunoise.methods.tucker import tiles
 from gpunoise.methods.tucker.inference import UNSOLVABLE
 from gpunoise.methods.tucker.learning import TILE, learn, precisely_enough
@@ -54,7 +54,9 @@ class TuckerDenoiser:
     def footprint(self, source: Source) -> Footprint:
         return _footprint(source, self.model.tile)
 
-    def denoise(self, measured: Measurements, progress: Progress) -> Array:
+    def denoise(
+        self, measured: Measurements, progress: Progress, extras: Extras = NO_EXTRAS
+    ) -> Array:
         return precisely_enough(partial(self._denoise, measured, progress), self.precision)
 
     def _denoise(self, measured: Measurements, progress: Progress, precision: str | None) -> Array:

@@ -73,7 +73,7 @@ class Search:
         self.pixels, self.bands = self.sample.shape
         self.observed = ~self.xp.isnan(self.sample)
         self.counts = np.maximum(to_host(self.observed.sum(axis=0)), 1)
-        self.first_units, self.spread, self.most_scale, _ = first_levels(
+        self.first_units, self.spread, self.most_scale, *_ = first_levels(
             self.sample, measured.sample()
         )
         self.learns_levels = self.bands >= FEW_BANDS and self.pixels >= 64

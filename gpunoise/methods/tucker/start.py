@@ -27,7 +27,9 @@ def find_start(measured: Measurements, settings: Settings) -> Start:
         # In standard units, an element's posterior variance is its leverage on its own fit.
         from_others = search.restore(replace(trial, fit=trial.fit - trial.variance * trial.data))
         # Even a model without bounds must not take clipped values for stuck ones.
-        regions = fill_regions(measured.extremes, sample, [each.read() for each in pixels.neighbours()])
+        regions = fill_regions(
+            measured.extremes, sample, [each.read() for each in pixels.neighbours()]
+        )
         bounds = find_clipping(measured.extremes, sample, from_others, trial.deviations, regions)
     else:
         bounds = given_bounds(settings.bounds, measured, sample)

@@ -41,5 +41,7 @@ def stripes_in(seen: stripes.LineMeans, levels: HostArray) -> HostArray | None:
     order = np.argsort(np.abs(evidence.offsets), axis=0)
     scatter = np.take_along_axis(profiles.var(axis=0), order, axis=0)
     strongest = max(lines // 20, _LEAST_STRIPES)
-    striped &= np.median(scatter[-strongest:], axis=0) < _MOST_SCATTER * np.median(scatter[: lines // 2], axis=0)
+    striped &= np.median(scatter[-strongest:], axis=0) < _MOST_SCATTER * np.median(
+        scatter[: lines // 2], axis=0
+    )
     return stripes.shrink_offsets(evidence) * striped * levels if striped.any() else None

@@ -70,7 +70,13 @@ def clumping(values: HostArray, sample: Array, neighbours: list[Array]) -> HostA
         return np.zeros((1, *values.shape))
     for value in xp.asarray(values.astype(sample.dtype)):
         hit = sample == value
-        counts = [[(part & ~xp.isnan(other)).sum(axis=0) for part in (hit & (other == value), hit, ~xp.isnan(sample))] for other in neighbours]
+        counts = [
+            [
+                (part & ~xp.isnan(other)).sum(axis=0)
+                for part in (hit & (other == value), hit, ~xp.isnan(sample))
+            ]
+            for other in neighbours
+        ]
         pairs, hits, known = to_host(xp.stack([xp.stack(each) for each in counts])).swapaxes(0, 1)
         share = hits / np.maximum(known, 1)
         excess = pairs - hits * share - 2 * np.sqrt(hits * share * (1 - share) + 1)
@@ -78,10 +84,14 @@ def clumping(values: HostArray, sample: Array, neighbours: list[Array]) -> HostA
     return np.stack(found, axis=1)
 
 
-def are_scattered(values: HostArray, sample: Array, neighbours: list[Array], or_in_lines: bool = False) -> HostArray:
+def are_scattered(
+    values: HostArray, sample: Array, neighbours: list[Array], or_in_lines: bool = False
+) -> HostArray:
     """Which of the (2, bands) `values` strike lone pixels, or with `or_in_lines` also thin lines."""
     least_or_most = np.min if or_in_lines else np.max
-    return (least_or_most(clumping(values, sample, neighbours), axis=0) < _AT_RANDOM) & np.isfinite(values)
+    return (least_or_most(clumping(values, sample, neighbours), axis=0) < _AT_RANDOM) & np.isfinite(
+        values
+    )
 
 
 def fill_regions(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
