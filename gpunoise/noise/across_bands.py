@@ -8,6 +8,7 @@ from gpunoise.backend.threads import map_chunks
 from gpunoise.engine.bands import Measurements, PixelSample
 from gpunoise.noise.factors import LAGS, Factors, settle_factors
 from gpunoise.noise.levels import FEW_BANDS, NOISE_FLOOR, FirstLevels, first_levels
+from gpunoise.noise.smoothed import smoothed_noise
 from gpunoise.ops.band_statistics import BandStatistics, partial_statistics
 
 SAMPLE_ELEMENTS = 1 << 21
@@ -29,6 +30,8 @@ def levels_across_bands(grid: Measurements, pictures: Measurements) -> tuple[Hos
         return levels, levels
     fewer = sample[:: max(1, int(counts[judged].min()) // (8 * len(levels)))]
     first = first_levels(fewer, pictures.sample())
+    if judged.all() and (smoothed := smoothed_noise(first, fewer, pictures.sample())) is not None:
+        return smoothed.levels, smoothed.levels
     # A band that others predict exactly was copied or interpolated, noise and all. If most are,
     # the cube is simply free of noise.
     exact = first.units.scale <= 3 * NOISE_FLOOR * first.spread

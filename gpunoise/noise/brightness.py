@@ -112,6 +112,17 @@ class BlockTable:
         dark, dim, bright, top = np.nan_to_num(
             np.take_along_axis(ranked, (np.c_[[0.002, 0.1, 0.8, 0.99]] * last).astype(int), 0)
         )
+
+        def quiet(values: HostArray, chosen: HostArray) -> HostArray:
+            return order_statistics(values, chosen, (_QUIET,))[0]
+
+        # Texture raises some bright blocks, and noise the quietest of them too.
+        brighter = white & (self.means >= order_statistics(self.means, white, (0.7,)))
+        low, high = (
+            quiet(self.variances, each) for each in (self.white & (self.means <= dim), brighter)
+        )
+        if (judged := judged & ~(high < _LEAST_QUIET_RISE * low)).mean() < 0.5:
+            return None
         unit = np.where(top > dark, top - dark, 1)
         light = np.where(white, np.maximum(self.means - dark, 0) / unit, 0)
         variances = np.where(white, self.variances, 0)
@@ -123,23 +134,15 @@ class BlockTable:
             terms, gain = fit_terms(np.sum(sums, axis=1), np.sum(sums[:3] * variances, axis=1))
             expected = terms[0] + light * (terms[1] + light * terms[2])
             expected = np.where(white, np.maximum(expected, 1e-9 * terms.sum(axis=0)), 1)
+        # Points of light make a block the rougher the brighter it is, beyond what any noise does.
+        judged &= terms.sum(axis=0) < _MOST_RELATIVE * (unit + 3 * np.sqrt(terms[0])) ** 2
         terms[2] = np.minimum(terms[2], _MOST_RELATIVE * unit**2)
         law = VarianceLaw(dark, terms / unit ** np.c_[0:3]).floored(1e-9 * terms.sum(axis=0))
         brightest = known & (self.means >= bright)
         seen = (brightest & self.white).sum(axis=0) / np.maximum(brightest.sum(axis=0), 1)
         rises = judged & (law.at(top) > _LEAST_RISE * law.at(dim)) & (seen > _LEAST_WHITE)
         rises &= gain * _SETS[2].sum() / 2 / self.overlap > 25
-        rises &= law.at(top) < _MOST_RELATIVE * (unit + 3 * np.sqrt(law.terms[0])) ** 2
 
-        # Texture raises some bright blocks, and noise the quietest of them too.
-        def quiet(values: HostArray, chosen: HostArray) -> HostArray:
-            return order_statistics(values, chosen, (_QUIET,))[0]
-
-        brighter = white & (self.means >= order_statistics(self.means, white, (0.7,)))
-        dimmest = known & self.white & (self.means <= dim)
-        rises &= ~(
-            quiet(self.variances, brighter) < _LEAST_QUIET_RISE * quiet(self.variances, dimmest)
-        )
         skewness = np.minimum(law.skewness(bright), 1)
         share = (
             quiet(self.variances / law.at(self.means), brighter) * (1 + skewness) / _QUIET_OF_NOISE

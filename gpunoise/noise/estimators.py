@@ -7,22 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray
+from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.engine.bands import ActiveBands, Measurements
 from gpunoise.engine.excerpts import ExcerptSize
 from gpunoise.engine.executor import Executor
 from gpunoise.engine.survey import Survey
 from gpunoise.engine.tile import Tile
+from gpunoise.inputs import Cube
 from gpunoise.noise import across_bands, diagonal_detail
+from gpunoise.noise.faults.isolated_impulses import find_impulses
 from gpunoise.noise.gated_dct import gated_dct_levels
-from gpunoise.noise.levels import FEW_BANDS, MAX_BANDS
-from gpunoise.noise.planes import MIN_SIDE, in_batches, measure_planes
+from gpunoise.noise.in_pictures import excerpt, excerpt_lines, picture_noise
+from gpunoise.noise.levels import FEW_BANDS, MAX_BANDS, are_colours
+from gpunoise.noise.planes import MIN_SIDE, Planes, in_batches, measure_planes
 from gpunoise.progress import Progress
 
 ESTIMATORS = ("auto", "em", "mad", "std")
 MAX_COMPONENTS = 32
 MEASURING = "Measuring the noise"
 PICTURE_ELEMENTS = 1 << 22
+_SHAPED_PIXELS = 1 << 17
+"""From which the noise's growth with the light, and its grain, are measured."""
+_CLEARLY_LOWER = 0.9
 
 
 def picture_excerpt(bands: int, elements: int | None = None) -> ExcerptSize:
@@ -51,7 +57,7 @@ def _best_levels(
     bands: ActiveBands | None, constant: HostArray, grid: Tile, pictures: Tile, progress: Progress
 ) -> HostArray:
     if bands is None:
-        return measure_planes(pictures.cube, gated_dct_levels)
+        return _whole_levels(pictures.cube)
     levels = np.where(constant, 0.0, np.nan)
     rough = levels.copy()
     if len(bands.indices) >= FEW_BANDS:
@@ -61,6 +67,31 @@ def _best_levels(
     if len(left := np.flatnonzero(np.isnan(levels))):
         levels[left] = measure_planes(pictures.cube, gated_dct_levels, left)
     return np.where(np.isnan(levels), rough, levels)
+
+
+def _whole_levels(cube: Cube) -> HostArray:
+    """The root mean square of the noise in each of a few pictures, impulses included."""
+    xp, white = cube.xp, measure_planes(cube, gated_dct_levels)
+    if not len(noisy := np.flatnonzero(white > 0)):
+        return white
+    lines = [
+        excerpt_lines(length, other, _SHAPED_PIXELS)
+        for length, other in (cube.shape[:2], cube.shape[1::-1])
+    ]
+    part = cube.read((xp.asarray(lines[0])[:, None], xp.asarray(lines[1])))
+    planes = Planes(Cube(part, (), None), noisy.tolist())
+    units = np.full(3, planes.units.max()) if are_colours(planes.units) else planes.units
+    picture = xp.ascontiguousarray(planes.screened(strict=False).transpose(1, 2, 0))
+    picture *= xp.asarray((planes.units / units).astype(np.float32))
+    plain = white[noisy] / units
+    found = np.sqrt(picture_noise(picture, plain).variance)
+    # What leaves most pixels alone is scene, unless it behaves as impulses do.
+    if (lowered := found < _CLEARLY_LOWER * plain).any():
+        picture = excerpt(xp.where(xp.isnan(picture), 0, picture), _SHAPED_PIXELS // 2)
+        ends = to_host(xp.stack([picture.min(axis=(0, 1)), picture.max(axis=(0, 1))]))
+        found = np.where(lowered & find_impulses(picture, ends)[0].any(axis=0), plain, found)
+    white[noisy] = np.where(np.isfinite(found), found, plain) * units
+    return white
 
 
 @dataclass(frozen=True)

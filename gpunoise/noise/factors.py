@@ -28,11 +28,19 @@ correlation. So it is first measured beside the strong factors alone."""
 def colouring(lags: HostArray) -> HostArray:
     """The lower triangular L whose LLᵀ is the autoregression with these correlations.
 
-    `lags` is (LAGS, bands): each band's correlation with the first, second and third before it.
+    `lags` is (reach, bands): each band's correlation with the first before it, the second and so
+    on. With a reach over `LAGS`, none beyond it is correlated.
     """
     bands = lags.shape[1]
     if not lags.any():
         return np.eye(bands)
+    if len(lags) > LAGS:
+        below = np.zeros((bands, bands))
+        for lag, values in enumerate(lags, 1):
+            np.fill_diagonal(below[lag:], values[lag:])
+        energies, axes = np.linalg.eigh(below + np.eye(bands), "L")
+        root = np.linalg.cholesky(axes * np.maximum(energies, _LEAST_EIGENVALUE) @ axes.T)
+        return np.asarray(root / np.linalg.norm(root, axis=1, keepdims=True))
     # local[b] relates the bands b, b − 1, ... b − LAGS.
     local = np.tile(np.eye(LAGS + 1), (bands, 1, 1))
     for near, far in itertools.combinations(range(min(LAGS + 1, bands)), 2):

@@ -20,12 +20,12 @@ from gpunoise.noise.levels import are_colours, regress
 from gpunoise.noise.planes import MIN_SIDE, measure_planes
 from gpunoise.noise.variance import VarianceLaw
 
-_LAW_PIXELS = 1 << 18
+_LAW_PIXELS, _RUN = 1 << 18, 64
 _SAME_NOISE = 0.003
 """If all but one principal picture have less than this share of the noise's variance, the bands are copies."""
 _SHARE_ROUNDS, _TRACE = 4, 1e-4
-_WHITE_SLACK = 1.3
-_DETAIL_ELEMENTS = 1 << 17
+_WHITE_SLACK, _WHITE_ENOUGH = 1.3, 0.06
+_DETAIL_PIXELS = 1 << 14
 _MOST_KURTOSIS, _MOST_ANISOTROPY = 4.5, 4.0
 _LEAST_GRAIN = 2.5
 """How many times the finest detail's variance the middle frequencies of grain have."""
@@ -56,21 +56,23 @@ class PictureNoise:
 
 def picture_levels(picture: Array) -> HostArray:
     """The level of the white noise that each band has everywhere, or NaN if it has too little data."""
-    levels = measure_planes(Cube(picture, (), None), gated_dct_levels)
-    return within_finest_detail(levels, excerpt(picture, _DETAIL_ELEMENTS // picture.shape[2]))
+    return measure_planes(Cube(picture, (), None), gated_dct_levels)
+
+
+def excerpt_lines(length: int, other: int, pixels: int) -> HostArray:
+    """Evenly spaced runs along an axis of this `length`, for an excerpt of about so many `pixels`."""
+    runs = -(-max(int(pixels**0.5), pixels // other) // _RUN)
+    if runs * _RUN >= length:
+        return np.arange(length)
+    return (np.linspace(0, length - _RUN, runs).astype(np.int64)[:, None] + np.arange(_RUN)).ravel()
 
 
 def excerpt(picture: Array, pixels: int) -> Array:
     """Evenly spaced runs of rows and columns, with about so many `pixels` in all."""
-    xp, run = namespace(picture), 64
     for axis in (0, 1):
-        length, other = picture.shape[axis], picture.shape[1 - axis]
-        runs = -(-max(int(pixels**0.5), pixels // other) // run)
-        if runs * run < length:
-            starts = np.linspace(0, length - run, runs).astype(np.int64)
-            picture = picture.take(
-                xp.asarray((starts[:, None] + np.arange(run)).ravel()), axis=axis
-            )
+        lines = excerpt_lines(picture.shape[axis], picture.shape[1 - axis], pixels)
+        if len(lines) < picture.shape[axis]:
+            picture = picture.take(namespace(picture).asarray(lines), axis=axis)
     return picture
 
 
@@ -99,8 +101,12 @@ def picture_noise(picture: Array, levels: HostArray, values: Array | None = None
     if (law := blocks.rising_law()) is not None:
         law = law.where(np.isfinite(law.terms[0]), white.law)
         white = replace(white, law=law, variance=blocks.mean_of(law))
-    grainy = _with_grain(picture, bool((steps > 0).all()))
-    return grainy or _without_texture(white, picture, known)
+    looks_white = blocks.white.sum(axis=0) > _WHITE_ENOUGH * np.isfinite(blocks.means).sum(axis=0)
+    if law is None:
+        levels = within_finest_detail(levels, excerpt(picture, _DETAIL_PIXELS))
+        white = replace(white, law=VarianceLaw.constant(levels**2), variance=levels**2)
+    grainy = None if looks_white.all() else _with_grain(picture, bool((steps > 0).all()))
+    return grainy or _without_texture(white, picture, known, ~looks_white)
 
 
 def moments(picture: Array, known: Array) -> tuple[HostArray, HostArray]:
@@ -123,9 +129,17 @@ def stabilised(picture: Array, law: VarianceLaw) -> Array:
     )
 
 
-def _without_texture(noise: PictureNoise, picture: Array, values: Array) -> PictureNoise:
-    """Texture inflates a band's level, but far less that of what other bands cannot predict."""
+def _without_texture(
+    noise: PictureNoise, picture: Array, values: Array, coloured: HostArray
+) -> PictureNoise:
+    """Texture inflates a band's level, but far less that of what other bands cannot predict.
+
+    Few blocks of the `coloured` bands look like white noise.
+    """
     xp, bands = namespace(picture), picture.shape[2]
+    coloured = coloured & (not noise.law.depends_on_signal)
+    if bands == 1 and not coloured[0]:
+        return noise
     # A band without noise is given a trace of it.
     trace = VarianceLaw.constant((_TRACE * _spans(values)) ** 2 + 1e-30)
     stable = stabilised(values, noise.law.where(noise.law.terms[0] > 0, trace))
@@ -144,12 +158,13 @@ def _without_texture(noise: PictureNoise, picture: Array, values: Array) -> Pict
                 xp.asarray(part.astype(stable.dtype)) for part in (mean, filters)
             )
             stable = (stable - centre) @ to_residuals
-            floors = np.nan_to_num(picture_levels(stable + 0 * picture) ** 2, nan=np.inf)
-    if not noise.law.depends_on_signal:
+            usable = stable + 0 * picture
+            floors = within_finest_detail(picture_levels(usable), excerpt(usable, _DETAIL_PIXELS))
+            floors = np.nan_to_num(floors**2, nan=np.inf)
+    for band in np.flatnonzero(coloured).tolist():
         # A spectrum that still falls at the finest detail leaves room for only so much.
-        stable = stable + 0 * picture
-        most = [grain.most_white(grain.find_floor(stable[:, :, band])) for band in range(bands)]
-        floors = np.minimum(floors, _WHITE_SLACK * np.array(most))
+        floor = grain.find_floor(stable[:, :, band] + 0 * picture[:, :, band])
+        floors[band] = min(floors[band], _WHITE_SLACK * grain.most_white(floor))
     # A residual holds its band's noise, and some of each band's that predicted it.
     share = np.ones(bands)
     for _ in range(_SHARE_ROUNDS):

@@ -88,6 +88,8 @@ class FirstLevels(NamedTuple):
     """The share of the spread that the other bands cannot predict."""
     has_long_tail: bool
     """Whether what they cannot predict leans one way and trails off slowly, as speckle does."""
+    weight_of_neighbours: float
+    """The usual weight of the next band in a band's prediction."""
 
 
 def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
@@ -139,7 +141,11 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
         own = measure_planes(pictures.cube, gated_dct_levels, pictures.active)
         noise = np.fmin(noise, own if len(noise) >= VERY_FEW_BANDS else np.nan_to_num(own))
     units = BandUnits(to_host(means), np.maximum(noise, NOISE_FLOOR * spread))
-    return FirstLevels(units, spread, ceiling, residual, has_long_tail)
+    weights = -np.diag(filters, 1) * np.sqrt(
+        np.abs(np.diag(filters, -1) / (np.diag(filters, 1) + 1e-300))
+    )
+    usual = float(np.median(weights)) if len(weights) else 0.0
+    return FirstLevels(units, spread, ceiling, residual, has_long_tail, usual)
 
 
 def are_colours(spans: HostArray) -> bool:

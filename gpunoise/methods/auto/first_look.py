@@ -12,6 +12,7 @@ from gpunoise.methods.auto.standard import KnownFaults, StandardCube, on_lines
 from gpunoise.noise.bounds import Bounds, are_salt_and_pepper, find_clipping, has_piles
 from gpunoise.noise.counts import counts_law, lattice_step
 from gpunoise.noise.elements import ElementNoise
+from gpunoise.noise.factors import LAGS
 from gpunoise.noise.faults.stuck import are_scattered, fill_regions, find_stuck_values
 from gpunoise.noise.grain import WHITE
 from gpunoise.noise.levels import (
@@ -22,6 +23,7 @@ from gpunoise.noise.levels import (
     first_levels,
 )
 from gpunoise.noise.model import NoiseModel
+from gpunoise.noise.smoothed import smoothed_noise
 from gpunoise.noise.variance import VarianceLaw
 from gpunoise.progress import Progress
 
@@ -65,6 +67,8 @@ class FirstLook:
     given: NoiseModel | None
     bands_are_related: bool
     """Whether there are enough bands, with enough in common, that they may predict each other."""
+    lags: HostArray
+    """The noise's correlation between bands, if it is too strong to be learnt in rounds."""
 
     def given_law(self, otherwise: VarianceLaw) -> VarianceLaw:
         """The law that the caller gave, in the bands for which there is one."""
@@ -91,7 +95,12 @@ def first_look(
     own_picture = np.isfinite(first.ceiling)
     unrelated = np.mean(own_picture & (first.unexplained > _UNRELATED)) > 0.5
     related = bool(len(measured.active) >= VERY_FEW_BANDS and not unrelated)
-    units = first.units
+    units, lags = first.units, np.zeros((LAGS, len(measured.active)))
+    if related and (smoothed := smoothed_noise(first, few, pixels)) is not None:
+        units, lags = (
+            replace(units, scale=np.maximum(smoothed.levels, NOISE_FLOOR * first.spread)),
+            smoothed.lags,
+        )
     if are_colours(np.ptp(measured.limits, axis=0)):
         units = replace(units, scale=np.full(3, units.scale.mean()))
     spread = first.spread / units.scale
@@ -125,7 +134,7 @@ def first_look(
     ceiling = np.where(own_picture, first.ceiling / units.scale, np.inf)
     least = (spread * (NOISE_FLOOR if dtype == np.float64 else 0.5 / FLOAT32_RANGE)) ** 2
     stuck_share = _share_of_known_faults(cube, pixels, sample)
-    return FirstLook(cube, bounds, noise, least, ceiling**2, stuck_share, given, related)
+    return FirstLook(cube, bounds, noise, least, ceiling**2, stuck_share, given, related, lags)
 
 
 def _speckle(darkest: HostArray, spread: HostArray) -> VarianceLaw:

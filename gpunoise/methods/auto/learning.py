@@ -19,7 +19,7 @@ from gpunoise.methods.auto.standard import StandardCube
 from gpunoise.methods.auto.subspace import most_rank
 from gpunoise.noise.bounds import find_truncation
 from gpunoise.noise.elements import ElementNoise, uneven_bands
-from gpunoise.noise.factors import LAGS, Factors, colouring, settle_factors
+from gpunoise.noise.factors import Factors, colouring, settle_factors
 from gpunoise.noise.faults.dense_impulses import Impulses, find_impulses
 from gpunoise.noise.faults.stripes import LEAST_LINES
 from gpunoise.noise.levels import unexplained_levels
@@ -50,7 +50,7 @@ class NoiseLearner:
         self.look, self.cube, self.xp = look, grid, grid.xp
         self.sample = GridSample(self.cube, look.noise.spread)
         self.noise = replace(look.noise, information=np.maximum(self.sample.observed, 0.02))
-        self._lags, self._lower = np.zeros((LAGS, self.cube.bands)), np.ones(self.cube.bands)
+        self._lags, self._lower = look.lags, np.ones(self.cube.bands)
         self._floors = self.noise.law.terms[0]
         self._seek_impulses_in = 0 if self.sample.complete else 1
         """The round, once gaps no longer pass for them."""
@@ -59,7 +59,7 @@ class NoiseLearner:
     def learn(self) -> GridFit:
         cube, sample, given, before = self.cube, self.sample, self.look.given, None
         jumped, moved = False, 0.0
-        if self.noise.has_few_counts:
+        if self.noise.has_few_counts or self._lags.any():
             return self._under_known_law()
         for done in range(MAX_ROUNDS):
             cube.progress("Measuring the noise", done, MAX_ROUNDS)
@@ -84,7 +84,7 @@ class NoiseLearner:
         return GridFit(model.mean, model.loadings, self.noise, self._lags, cube.stripe_sizes)
 
     def _under_known_law(self) -> GridFit:
-        """For counts, which leave only the spectra to be found."""
+        """For counts and smoothed noise, which leave only the spectra to be found."""
         mean, variance, _, covariance = self.sample.moments()
         noise = replace(self.noise, signal_mean=mean, signal_variance=variance)
         levels, most = np.sqrt(noise.variance), most_rank(self.sample.observed)

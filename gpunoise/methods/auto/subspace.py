@@ -14,7 +14,7 @@ from scipy.ndimage import uniform_filter1d
 from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.methods.auto.pixels import PixelModel
 from gpunoise.methods.auto.standard import StandardCube, Window
-from gpunoise.noise.factors import Factors, settle_factors
+from gpunoise.noise.factors import LAGS, Factors, settle_factors
 
 MAX_RANK = 56
 _FLOAT32_SPREAD = 50
@@ -160,7 +160,7 @@ class Subspace:
         weighted = noise.weighted_share(mean, covariance)
         levels = levels * np.sqrt(self._gain * weighted * noise_share)
         limits = levels**2 / 4, levels**2 * np.where(noise_share < 1, 1, 2)
-        if noise.has_few_counts:
+        if noise.has_few_counts or len(lags) > LAGS:
             limits = levels**2, levels**2
         factors = settle_factors(
             covariance,
