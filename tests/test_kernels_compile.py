@@ -11,6 +11,7 @@ from gpunoise.ops import (
     band_statistics,
     block_energies,
     block_matching,
+    blur,
     collaborative_filter,
     group_filter,
     inlier_weights,
@@ -63,6 +64,7 @@ INSTANCES = {
         for name in ("band_statistics", "spectral_sides", "structural_similarity")
         for dtype in DTYPES
     },
+    blur.KERNEL_FILE: {cuda.instance_name("blur", dtype) for dtype in DTYPES},
     block_energies.KERNEL_FILE: {block_energies.KERNEL_NAME},
     log_histogram.KERNEL_FILE: {log_histogram.KERNEL_NAME},
 }

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import codegen, config, event
+
+HAS_WIDE_REGISTERS = "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features())
+"""Whether kernels are compiled for AVX-512, whose 32 registers hold a whole vector each."""
 
 notice: Callable[[], None] | None = None
 """Called before each kernel is compiled, but not when it comes from the cache."""

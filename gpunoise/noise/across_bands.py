@@ -7,7 +7,7 @@ from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.engine.bands import Measurements, PixelSample
 from gpunoise.noise.factors import LAGS, Factors, settle_factors
-from gpunoise.noise.levels import FEW_BANDS, NOISE_FLOOR, FirstLevels, first_levels
+from gpunoise.noise.levels import FEW_BANDS, first_levels, is_noiseless
 from gpunoise.noise.smoothed import smoothed_noise
 from gpunoise.ops.band_statistics import BandStatistics, partial_statistics
 
@@ -32,13 +32,10 @@ def levels_across_bands(grid: Measurements, pictures: Measurements) -> tuple[Hos
     first = first_levels(fewer, pictures.sample())
     if judged.all() and (smoothed := smoothed_noise(first, fewer, pictures.sample())) is not None:
         return smoothed.levels, smoothed.levels
-    # A band that others predict exactly was copied or interpolated, noise and all. If most are,
-    # the cube is simply free of noise.
-    exact = first.units.scale <= 3 * NOISE_FLOOR * first.spread
-    if exact[judged].mean() > 0.5 and not _has_twins(sample, first):
+    if is_noiseless(first, sample, judged):
         return np.where(judged, 0.0, np.nan), levels
     rough = np.where(judged, first.units.scale, np.nan)
-    judged &= ~exact & np.isinf(first.ceiling)
+    judged &= ~first.is_exact & np.isinf(first.ceiling)
     if judged.sum() >= FEW_BANDS:
         start, spread = (first.units.scale / first.spread)[judged], first.spread[judged]
         dtype = sample.dtype if start.min() > _LOUD else np.dtype(np.float64)
@@ -79,14 +76,6 @@ def _informative_sample(pixels: PixelSample) -> Array:
     if len(sides):
         flat[at_extremes[xp.bincount(sides)[sides] > 1]] = np.nan
     return sample
-
-
-def _has_twins(sample: Array, first: FirstLevels) -> bool:
-    """Whether most bands equal the next one, but for their units."""
-    xp = namespace(sample)
-    standard = (sample - xp.asarray(first.units.offset)) / xp.asarray(first.spread)
-    gaps = xp.abs(standard[:, 1:] - standard[:, :-1])
-    return bool(to_host((gaps > 1e-5).any(axis=0)).mean() <= 0.6)
 
 
 def _factor_analysis(values: Array, levels: HostArray) -> HostArray:

@@ -26,7 +26,7 @@ _EVEN = 0.14
 _LEAST_WHITE = 0.03
 """The share of the brightest blocks that must look white for their noise to be known."""
 _LEAST_BLOCKS = 24
-_LEAST_RISE = 1.5
+_LEAST_RISE = 4.3
 """Of the variance from dark to bright. Texture alone gives less."""
 _QUIET, _QUIET_OF_NOISE, _LEAST_QUIET_RISE = 0.25, 0.72, 1.25
 """A share of the blocks, and the most that they have of pure noise's variance, with some slack."""

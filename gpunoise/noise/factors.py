@@ -20,6 +20,7 @@ _POOLED_BANDS = 9
 """Correlations are medians over this many bands, which a narrow absorption cannot move."""
 _LEAST_CORRELATION = 0.06
 _LEAST_EIGENVALUE = 0.01
+_ONE_BAND, _FAINT_FACTOR = 0.8, 4.0
 _MARGINS = (8, 4, 2, 2, 1.4)
 """Correlated noise that is taken for white turns into many faint factors, which then hide the
 correlation. So it is first measured beside the strong factors alone."""
@@ -142,7 +143,10 @@ class Factors:
         # Under correlation a full step would overshoot, since the lags move too.
         reach = 1 / np.sqrt(kept) / (np.sqrt(kept) if not self.lags.any() else 1)
         ratios = np.clip(1 + noise**2 @ surplus * reach, 0.1, 10)
-        levels = self.levels * np.sqrt(ratios)
+        # A faint factor that lies in one band alone cannot be told from that band's noise.
+        shares, energies = self.directions[:, : self.rank] ** 2, self.energies[: self.rank]
+        own = (shares * (shares > _ONE_BAND)) @ ((energies - 1) * (energies < _FAINT_FACTOR))
+        levels = self.levels * np.sqrt(ratios + own)
         if self.pixels > 2 * len(levels) and not self.lags.any():
             # A band that draws a factor to itself would be left with no noise at all, so it keeps
             # a share of its residual on all the others.

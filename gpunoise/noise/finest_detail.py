@@ -9,8 +9,8 @@ from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.ops.block_energies import SIDE
 from gpunoise.ops.quantiles import order_statistics
 
-_THIRD_OF_NORMAL = 0.431
-"""A third of a unit normal's values are smaller in size."""
+_THIRD_OF_NORMAL, _HALF_OF_NORMAL = 0.431, 0.674
+"""A third and half of a unit normal's values are smaller in size."""
 _SLACK = 1.3
 _DARKEST = 0.15, 0.03
 """In a scene of many decades, these shares of it may have far less noise than the rest."""
@@ -32,9 +32,11 @@ def within_finest_detail(levels: HostArray, picture: Array) -> HostArray:
     detail, light = detail.reshape(-1, bands), (sums[:, 1::2] + sums[:, ::2]).reshape(-1, bands)
     darkest = xp.asarray(order_statistics(light, detail > 0, _DARKEST))
     shares = [judged, *((detail > 0) & (light <= edge) for edge in darkest)]
-    found = np.vstack([order_statistics(detail, each, (1 / 3,)) for each in shares])
+    third, half = np.stack([order_statistics(detail, each, (1 / 3, 1 / 2)) for each in shares], 1)
+    # Noise of a few coarse steps cancels exactly in more than a third of the squares.
+    found = np.where(third == 0, half / _HALF_OF_NORMAL, third / _THIRD_OF_NORMAL)
     slack = 1 + 6 / np.sqrt(to_host(xp.stack(shares).sum(axis=1)) + 1)
-    found = np.where(slack < 2, found / _THIRD_OF_NORMAL, np.nan)
+    found = np.where(slack < 2, found, np.nan)
     most = np.fmin.reduce(found * np.maximum(slack, _SLACK))
     levels = np.where(levels > most, most, levels)
 

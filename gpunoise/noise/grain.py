@@ -16,6 +16,7 @@ from gpunoise.ops.block_energies import dct_matrix
 
 WIDTHS = np.array([0, 0.35, 0.5, 0.7, 1.0, 1.5, 2.2])
 """The blurs' standard deviations, in pixels."""
+MOST_ANISOTROPY = 4.0
 WHITE = np.eye(1, len(WIDTHS))
 """The shares of the widths in noise that neighbours do not share."""
 OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
@@ -163,7 +164,11 @@ def most_white(floor: Floor | None) -> float:
         return np.inf
     spectrum = floor.spectrum
     is_level = spectrum[5:8].mean() < 1.5 * spectrum[-2:].mean()
-    return np.inf if is_level else float(fit_blurs(spectrum)[0])
+    if is_level:
+        return np.inf
+    # Blurs are alike in all directions, so they say nothing of what lies under a fence.
+    is_directed = floor.anisotropy > MOST_ANISOTROPY
+    return float(spectrum[-2:].mean() if is_directed else fit_blurs(spectrum)[0])
 
 
 def ring_spectrum(shares: HostArray) -> HostArray:

@@ -26,7 +26,7 @@ _SAME_NOISE = 0.003
 _SHARE_ROUNDS, _TRACE = 4, 1e-4
 _WHITE_SLACK, _WHITE_ENOUGH = 1.3, 0.06
 _DETAIL_PIXELS = 1 << 14
-_MOST_KURTOSIS, _MOST_ANISOTROPY = 4.5, 4.0
+_MOST_KURTOSIS = 4.5
 _LEAST_GRAIN = 2.5
 """How many times the finest detail's variance the middle frequencies of grain have."""
 _LEAST_STRUCTURE = 0.1
@@ -220,7 +220,7 @@ def _with_grain(picture: Array, is_quantised: bool) -> PictureNoise | None:
 
 def _is_like_grain(floor: grain.Floor | None) -> TypeGuard[grain.Floor]:
     """Whether a `floor` is Gaussian, alike in all directions, and neither white nor very smooth."""
-    if floor is None or floor.kurtosis > _MOST_KURTOSIS or floor.anisotropy > _MOST_ANISOTROPY:
+    if floor is None or floor.kurtosis > _MOST_KURTOSIS or floor.anisotropy > grain.MOST_ANISOTROPY:
         return False
     fitted = grain.ring_spectrum(grain.fit_blurs(floor.spectrum))
     is_smooth = floor.spectrum[2] > _MOST_FALL * floor.spectrum[5]

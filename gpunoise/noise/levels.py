@@ -91,6 +91,11 @@ class FirstLevels(NamedTuple):
     weight_of_neighbours: float
     """The usual weight of the next band in a band's prediction."""
 
+    @property
+    def is_exact(self) -> HostArray:
+        """True for a band that the others predict exactly, as when it was copied with its noise."""
+        return self.unexplained <= 3 * NOISE_FLOOR
+
 
 def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
     """Noise as what the other bands cannot explain, in the (pixels, bands) `sample`.
@@ -146,6 +151,16 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
     )
     usual = float(np.median(weights)) if len(weights) else 0.0
     return FirstLevels(units, spread, ceiling, residual, has_long_tail, usual)
+
+
+def is_noiseless(first: FirstLevels, sample: Array, judged: HostArray | slice = slice(None)) -> bool:
+    """Whether most of the `judged` bands follow exactly from others, and are no mere copies."""
+    if first.is_exact[judged].mean() <= 0.5:
+        return False
+    xp = namespace(sample)
+    standard = (sample - xp.asarray(first.units.offset)) / xp.asarray(first.spread)
+    gaps = xp.abs(standard[:, 1:] - standard[:, :-1])
+    return bool(to_host((gaps > 1e-5).any(axis=0)).mean() > 0.6)
 
 
 def are_colours(spans: HostArray) -> bool:

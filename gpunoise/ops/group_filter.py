@@ -159,7 +159,8 @@ def _invert(matrix: Any, pivots: Any, length: int, width: int) -> None:
             for index in range(_TILE):
                 at = (row + index) * width + first
                 store(pivots, index * _TILE, load(matrix, at))
-                store_first(matrix, at, _TILE, splat(matrix, 0.0))
+                for k in range(_TILE):
+                    matrix[at + k] = 0
             for column in range(0, width, _LANES):
                 tile = tile_product(pivots, 0, _TILE, 1, panel, column, _TILE, width)
                 for index in range(_TILE):
@@ -205,12 +206,13 @@ def _noise_matrix(amounts: Any, shapes: Any, correlation: Any, group: Any, patch
     for pixel in range(patch * patch):
         for channel in range(channels):
             source, target = between + channel * channels, (pixel * channels + channel) * width
-            for at in range(0, channels, _LANES):
-                row = load(small, source + at)
-                for other in range(patch * patch):
+            # Masked stores are slow under AVX2. The zeros past a block are overwritten in turn.
+            for other in range(patch * patch):
+                for at in range(0, channels, _LANES):
+                    row = load(small, source + at)
                     place = (pixel * channels + channel) * length + other * channels + at
                     value = row * load_first(correlation, place, channels - at, 0.0)
-                    store_first(out, target + other * channels + at, channels - at, value)
+                    store(out, target + other * channels + at, value)
 
 
 @simd.kernel
@@ -288,5 +290,6 @@ def _filter(
                 for at in range(0, run, _LANES):
                     found = load(spare, member * width + row * run + at)
                     found *= load_first(tapers, row * run + at, run - at, 0.0)
-                    found += load_first(values, target + at, run - at, 0.0)
-                    store_first(values, target + at, run - at, found)
+                    room = values.size - target - at  # past the run, zeros are added
+                    found += load_first(values, target + at, room, 0.0)
+                    store_first(values, target + at, room, found)

@@ -1,41 +1,62 @@
-"""Undecimated wavelet levels of pictures with the channels last, and a local Wiener filter on them."""
+"""A local Wiener filter on the undecimated wavelet levels of pictures with the channels last."""
 
 from collections.abc import Callable
 
-from gpunoise.backend.arrays import Array, namespace
+import numpy as np
 
-LEVELS = (1, 0.6406), (2, 0.0724), (4, 0.0139)
-"""How far apart each level's taps lie, and the variance of its detail under white noise of 1."""
+from gpunoise.backend.arrays import Array, HostArray, namespace
+from gpunoise.ops.blur import blur
+
+STEPS = 1, 2, 4
+"""How far apart each level's taps lie."""
+REACH = 15
+"""How far away a pixel can change the filter's result."""
+SHARES = 0.75, 0.1875, 0.047
+"""How much of white noise lies in each level's octave of frequencies."""
 
 
-def blur(picture: Array, step: int, repeat_edge: bool = True) -> Array:
-    """The mean under weights 1, 2, 1 along rows and columns, whose taps lie `step` apart.
+def detail_variances(tables: HostArray) -> HostArray:
+    """(levels, channels): under noise with these covariances between pixels, by their distance."""
+    impulse = np.zeros(2 * REACH + 1)
+    impulse[REACH] = 1
+    lowpass = [impulse]
+    for step in STEPS:
+        lowpass.append((2 * lowpass[-1] + np.roll(lowpass[-1], step) + np.roll(lowpass[-1], -step)) / 4)
 
-    A tap beyond the edge takes the central value if `repeat_edge`, and else counts as zero.
+    def covariance(first: int, second: int) -> HostArray:
+        overlap = np.correlate(lowpass[first], lowpass[second], "full")[2 * REACH :]
+        overlap[1:] *= 2
+        near = tables[:, : len(overlap), : len(overlap)]
+        return np.asarray(near @ overlap[: near.shape[2]] @ overlap[: near.shape[1]])
+
+    return np.array(
+        [covariance(n, n) - 2 * covariance(n, n + 1) + covariance(n + 1, n + 1) for n in range(3)]
+    )
+
+
+WHITE_DETAIL: tuple[float, ...] = tuple(detail_variances(np.ones((1, 1, 1)))[:, 0].tolist())
+"""The variance of each level's detail under white noise of 1."""
+
+
+def wavelet_filter(
+    picture: Array,
+    variance: Array | float | Callable[[Array], Array],
+    strength: float,
+    in_levels: Array | tuple[float, ...] = WHITE_DETAIL,
+) -> Array:
+    """`picture` without most of its noise, whose `variance` may be a function of the signal.
+
+    Detail is kept where its local energy is over `strength` times that of the noise, which is
+    `in_levels` times its variance.
     """
-    for _ in range(2):
-        reach, total = min(step, len(picture)), picture + picture
-        rest = len(picture) - reach
-        total[reach:] += picture[:rest]
-        total[:rest] += picture[reach:]
-        if repeat_edge:
-            total[:reach] += picture[:reach]
-            total[rest:] += picture[rest:]
-        picture = total.swapaxes(0, 1)
-    picture *= 1 / 16
-    return picture
-
-
-def wavelet_filter(picture: Array, variance: Callable[[Array], Array], strength: float) -> Array:
-    """`picture` without most of its white noise, whose `variance` is a function of the signal.
-
-    Detail is kept where its local energy is over `strength` times that of the noise.
-    """
-    xp, total = namespace(picture), 0
-    for step, share in LEVELS:
+    xp, result = namespace(picture), picture.copy()
+    for step, share in zip(STEPS, in_levels, strict=True):
         coarse = blur(picture, step)
         detail = picture - coarse
-        energy = blur(blur(detail * detail, step), step) + 1e-30
-        noise = strength * share * variance(blur(coarse, step))
-        total, picture = total + detail * xp.maximum(1 - noise / energy, 0), coarse
-    return total + picture
+        energy = blur(blur(detail * detail, step), step)
+        noise = strength * share * (variance(blur(coarse, step)) if callable(variance) else variance)
+        noise += 1e-30
+        detail *= xp.divide(noise, xp.maximum(energy, noise, out=energy), out=energy)
+        result -= detail
+        picture = coarse
+    return result

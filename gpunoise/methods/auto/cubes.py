@@ -1,6 +1,7 @@
 """Denoising a cube of many bands: as a few pictures, one for each of its spectra."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import sqrtm
@@ -16,6 +17,7 @@ from gpunoise.methods.auto.nonlocal_filter import (
     FAINT_PASSES,
     ChannelNoise,
     NonLocalFilter,
+    Pass,
     batches,
     is_faint,
 )
@@ -23,6 +25,7 @@ from gpunoise.methods.auto.pixels import Fit, PixelModel
 from gpunoise.methods.auto.scene_passes import Gaussianised
 from gpunoise.methods.auto.standard import Window
 from gpunoise.methods.auto.subspace import most_rank
+from gpunoise.methods.auto.wavelet_pass import filter_wavelets
 from gpunoise.methods.auto.writing import Estimate
 
 _MOST_VARIANCE = 30.0
@@ -31,7 +34,37 @@ _PILOT_ERROR = 0.3
 """The variance of the first pass's result, relative to that of its input."""
 _HALF_FILTERED = 12.0
 """The strength of a picture from which the filter removes half of the noise."""
+_WORTH_GROUPS = 1.0
+_THRESHOLDS, _PILOT_THRESHOLDS = (1.1, 1.9), (0.8, 1.6)
+"""Of the local energy of wavelet detail over the noise's: in a strong picture, and a faint one."""
+_CLEAR = 64.0
+"""A signal of this many times the noise's variance gives a good pilot by wavelets alone."""
+_CLEAR_PASS = Pass(2, 2, 64, 1.0)
 _FAINT_NOISE, _KEPT_OF_REAL = (22, 40), 0.18
+
+
+class _Plan(NamedTuple):
+    """How a cube's pictures are filtered. Wavelets take all that groups of patches do not."""
+
+    grouped: int
+    """How many of the strongest pictures are worth comparing patches for."""
+    shrinks: bool
+    """Whether their pilot comes from groups of patches too, and not from wavelets."""
+    refines: bool
+    """Whether a Wiener filter follows the pilot."""
+    passes: tuple[Pass, Pass] | None = None
+
+
+def _plan(effort: str, model: PixelModel) -> _Plan:
+    if effort == "draft":
+        return _Plan(0, False, False)
+    if is_faint(model.strengths + 1):
+        return _Plan(1, True, effort != "low", FAINT_PASSES)
+    if effort == "high" or model.strengths.sum() < _CLEAR * len(model.mean):
+        return _Plan(model.rank, True, effort != "low")
+    # A later batch follows the first one's groups, which gains little on pictures below the noise.
+    further = int((model.strengths[BATCH::BATCH] > _WORTH_GROUPS).sum()) * (effort != "low")
+    return _Plan(batches(model.rank)[further].stop, False, True, (_CLEAR_PASS, _CLEAR_PASS))
 
 
 def floats_per_pixel(rank: int, weighted: bool) -> int:
@@ -53,13 +86,17 @@ def _kept_share(model: PixelModel) -> float:
     return float(np.clip(0.4 * error + _KEPT_OF_REAL * faint * many, 0.005, 0.23))
 
 
-def _variances(noise: list[ChannelNoise] | None, window: Window) -> Array | float:
-    """Of each coefficient's `noise` in `window`."""
+def _variances(noise: list[ChannelNoise] | None, window: Window, pictures: slice) -> Array | float:
+    """Of the `noise` in a `window` of some `pictures`."""
     if noise is None:
         return 1.0
     xp, parts = namespace(noise[0].amounts), []
-    for amounts, shapes in noise:
-        parts.append(amounts[window] @ xp.asarray(np.einsum("tcc->tc", shapes).astype(np.float32)))
+    for batch, (amounts, shapes) in enumerate(noise):
+        start, stop = (max(end - batch * BATCH, 0) for end in (pictures.start, pictures.stop))
+        if (diagonals := np.einsum("tcc->tc", shapes)[:, start:stop]).size:
+            own, table = amounts[window], xp.asarray(diagonals.astype(np.float32))
+            product = own * table if len(table) == 1 else own.reshape(-1, len(table)) @ table
+            parts.append(product.reshape(*own.shape[:2], -1))
     return xp.maximum(xp.concatenate(parts, axis=2), 1e-30)
 
 
@@ -79,26 +116,39 @@ class SubspaceFilter:
     def denoise(self, effort: str, fill: bool, with_errors: bool = False) -> Estimate:
         model, noise, xp = self.model, self.model.noise, self.xp
         ratio = replace(noise, law=self.learnt.law).variance / noise.variance
+        noisy, covariances = self._coefficients(ratio, None)
+        absent = None if self.present.all() else xp.asarray(~self.present[:, :, None])
+        if absent is not None:
+            noisy = inpaint(noisy, ~absent)
+        plan = _plan(effort, model)
         spatial = NonLocalFilter(
             self.tables,
             self.present,
             None if fill or self.present.all() else self.cube.measured.occupied,
             effort == "high",
             self.cube.progress,
-            FAINT_PASSES if is_faint(model.strengths + 1) else None,
+            plan.passes,
         )
-        absent = None if self.present.all() else xp.asarray(~self.present[:, :, None])
-        noisy, covariances = self._coefficients(ratio, None)
-        if absent is not None:
-            noisy = inpaint(noisy, ~absent)
-        denoised = spatial.shrink(noisy, covariances)
-        if effort != "low":
+        denoised, leading = xp.empty_like(noisy), np.s_[:, :, : plan.grouped]
+        if plan.grouped and plan.shrinks:
+            denoised[leading] = spatial.shrink(noisy[leading], covariances)
+        if (first := plan.grouped * plan.shrinks) < model.rank:
+            # A faint picture's detail must stand out further. A pilot may keep more of its noise.
+            low, high = _PILOT_THRESHOLDS if plan.grouped else _THRESHOLDS
+            thresholds = low + (high - low) / (1 + model.strengths[first:])
+            denoised[:, :, first:] = filter_wavelets(
+                noisy[:, :, first:],
+                self.tables,
+                thresholds,
+                lambda window, part: _variances(covariances, window, slice(first + part.start, first + part.stop)),
+            )
+        if plan.grouped and plan.refines:
             if not model.is_linear and (noise.depends_on_signal or noise.bounds.any):
                 del noisy, covariances
                 noisy, covariances = self._coefficients(ratio, denoised)
             if absent is not None:
                 xp.copyto(noisy, denoised, where=absent)
-            denoised = spatial.wiener(noisy.copy(), denoised, covariances)
+            denoised[leading] = spatial.wiener(noisy[leading].copy(), denoised[leading], covariances)
         self._give_back(noisy, denoised, covariances)
         scale = self.learnt.scale[:, None]
         kept = np.maximum(1 - 2 * ratio, _kept_share(model))
@@ -107,7 +157,7 @@ class SubspaceFilter:
         basis = self.learnt.refined_spectra / scale @ mixing
         if not with_errors:
             return Estimate(denoised, basis, model.mean, kept)
-        errors = error_variance(denoised, _variances(covariances, np.s_[:, :]))
+        errors = error_variance(denoised, _variances(covariances, np.s_[:, :], slice(0, model.rank)))
         return Estimate(
             denoised, basis, model.mean, kept, errors, 0.003 + np.maximum(1 / ratio - 1, 0) * 0
         )
@@ -117,7 +167,7 @@ class SubspaceFilter:
         filtered = denoised.copy()
 
         def check(cut: Cut) -> None:
-            deviation, block = _variances(noise, cut.outer) ** 0.5, filtered[cut.outer].copy()
+            deviation, block = _variances(noise, cut.outer, slice(0, self.model.rank)) ** 0.5, filtered[cut.outer].copy()
             last_check.give_back(noisy[cut.outer], block, deviation, self.tables)
             denoised[cut.core] = block[cut.within]
 

@@ -7,7 +7,8 @@ wavelet levels, whose S is read off the result, so it is large at edges and smal
 import os
 
 from gpunoise.backend.arrays import Array, namespace
-from gpunoise.ops.wavelet_filter import LEVELS, blur
+from gpunoise.ops.blur import blur
+from gpunoise.ops.wavelet_filter import SHARES, STEPS, WHITE_DETAIL
 
 X = lambda k, v: type(v)(os.environ.get(k, v))
 
@@ -15,7 +16,7 @@ X = lambda k, v: type(v)(os.environ.get(k, v))
 def error_variance(denoised: Array, variance: Array | float) -> Array:
     """Of the (rows, cols, channels) `denoised`, whose input had noise of this `variance`."""
     xp, total = namespace(denoised), 0.012
-    for (step, noise), share in zip(LEVELS, (0.75, 0.1875, 0.047), strict=True):
+    for step, noise, share in zip(STEPS, WHITE_DETAIL, SHARES, strict=True):
         coarse = blur(denoised, step)
         energy = X("EE", 1.0) * blur((denoised - coarse) ** 2, step) / (noise * variance)
         total, denoised = total + share * (energy / (1 + energy)) ** X("EP", 0.8), coarse

@@ -21,6 +21,7 @@ from gpunoise.noise.levels import (
     VERY_FEW_BANDS,
     are_colours,
     first_levels,
+    is_noiseless,
 )
 from gpunoise.noise.model import NoiseModel
 from gpunoise.noise.smoothed import smoothed_noise
@@ -101,6 +102,8 @@ def first_look(
             replace(units, scale=np.maximum(smoothed.levels, NOISE_FLOOR * first.spread)),
             smoothed.lags,
         )
+    elif related:
+        related = not is_noiseless(first, few)
     if are_colours(np.ptp(measured.limits, axis=0)):
         units = replace(units, scale=np.full(3, units.scale.mean()))
     spread = first.spread / units.scale

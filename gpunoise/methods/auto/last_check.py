@@ -11,7 +11,7 @@ import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.engine.inpainting import halved
-from gpunoise.ops.wavelet_filter import blur
+from gpunoise.ops.blur import blur
 
 FAR_OUT = 4.8
 """Noise scores this high once in 600,000 values."""

@@ -13,7 +13,7 @@ from gpunoise.backend.arrays import HostArray, to_host
 from gpunoise.engine.constant_lines import LEAST_LENGTH
 from gpunoise.methods.auto.destriping import remove_stripes
 from gpunoise.methods.auto.first_look import FirstLook
-from gpunoise.methods.auto.pixels import PixelModel
+from gpunoise.methods.auto.pixels import MOST_EXACT_RANK, PixelModel
 from gpunoise.methods.auto.sample import GridMoments, GridSample
 from gpunoise.methods.auto.standard import StandardCube
 from gpunoise.methods.auto.subspace import most_rank
@@ -27,6 +27,8 @@ from gpunoise.noise.levels import unexplained_levels
 MAX_ROUNDS = 20
 _SETTLED, _IMPATIENCE = 0.006, 1.2
 """A step, in noise deviations, that ends the rounds. Real scenes never settle, so it grows."""
+_ROUGHLY_SETTLED = 0.03
+"""For the usual band under faint noise, where a better law would hardly change the result."""
 _STRIPES_SETTLED = 0.02
 _PROBES = 12
 _ROUNDS_SEEKING_DARK = 4
@@ -75,6 +77,8 @@ class NoiseLearner:
                 steps = np.abs(state - before).max(axis=0) / deviation
                 step = max(np.quantile(steps, 0.9), steps.max() / 5, moved - _STRIPES_SETTLED)
                 settled = step < _SETTLED * _IMPATIENCE**done
+                if model.rank > MOST_EXACT_RANK and model.is_linear:
+                    settled |= max(np.median(steps), moved) < _ROUGHLY_SETTLED * _IMPATIENCE**done
             if settled and not jumped and (before is None or done >= self._seek_impulses_in):
                 break
             before = state

@@ -38,12 +38,11 @@ from gpunoise.noise.levels import FEW_BANDS, FEW_PIXELS
 from gpunoise.ops.wavelet_filter import wavelet_filter
 from gpunoise.progress import Progress, silently
 
-EFFORTS = ("low", "normal", "high")
+EFFORTS = ("draft", "low", "normal", "high")
 # Reference patches lie 2, 3 or 4 apart, and twice that in a faint picture at half its size.
 CUBE_OVERLAP, PICTURE_OVERLAP = Overlap(12, 12), Overlap(48, 24)
 _FLOATS_PER_PICTURE = 14
 _USUAL_RANK = 40
-_MOST_PICTURES = 4096
 _FLOATS_WHILE_LEARNING = 5
 _BLOCK_ELEMENTS, _PICTURE_ELEMENTS = 1 << 21, 1 << 20
 _VIEW = "auto"
@@ -87,7 +86,10 @@ class AutoDenoiser:
             cube = self.view.standardise(measured, progress)
             estimate = denoise_pictures(model, cube, *wants)
             output = cube.xp.empty(measured.cube.shape, measured.cube.dtype)
-        writer = Writer(cube, model, estimate, output, self.fill, self.repair)
+        if model.too_sparse:
+            estimate = estimate._replace(kept=np.ones(cube.bands))
+        repair = self.repair and not model.too_sparse
+        writer = Writer(cube, model, estimate, output, self.fill, repair)
         writer.write()
         writer.report(extras)
         if self.kept is not None:
@@ -199,7 +201,7 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
         on_grid = replace(look.cube, measured=measured, faults=faults, offsets=[None, None])
         fit = NoiseLearner(look, on_grid).learn()
         found = review(look.cube, fit)
-        if found.holds_scene and look.cube.bands <= _MOST_PICTURES:
+        if found.holds_scene:
             return PictureLearner(look).learn()
         given, correlation = look.given, found.pixel_correlation
         if given is not None and given.pixel_correlation.any():
@@ -267,7 +269,7 @@ def _with_spectra(
     if final.noise.depends_on_signal:
         relative = final.relative_variance(coefficients.reshape(-1, final.rank))
         variances = variances * relative.reshape(*seen.present.shape, 1)
-    pilot = wavelet_filter(coefficients, lambda _: variances, 2.25)
+    pilot = wavelet_filter(coefficients, variances, 2.25)
     refined = subspace.refined_basis(seen.values, seen.present, pilot, pixels)
     return replace(
         model,

@@ -36,6 +36,11 @@ class PrincipalSpectra(NamedTuple):
     """Each component's standard deviation over the scene, without its noise."""
 
 
+def _is_too_sparse(information: HostArray, pixels: int) -> bool:
+    few = information.sum() < 8 or information.mean() * pixels < 50
+    return bool(information.mean() < 0.3 and few)
+
+
 @dataclass(frozen=True, eq=False)
 class AutoModel(Model):
     """Arrays are in the data's own units. Spectra times their transpose are a covariance."""
@@ -48,6 +53,8 @@ class AutoModel(Model):
     """Each band's standard deviation, noise included."""
     shares_spectra: bool = stored_array(kinds="b")
     """Whether the other bands predict each band. If not, its neighbouring pixels must."""
+    too_sparse: bool = stored_array(kinds="b")
+    """Whether so little was present that the model can fill gaps, but not improve on a value."""
     screening_mean: HostArray = stored_array("bands")
     screening_spectra: HostArray = stored_array("bands", "screening rank")
     """What values are judged against, to weigh them and to find stripes."""
@@ -126,6 +133,7 @@ class AutoModel(Model):
             scale=np.sqrt(noise.variance) * scale,
             spread=np.sqrt(signal[1] + noise.variance * scale**2),
             shares_spectra=not group,
+            too_sparse=not group and _is_too_sparse(noise.information, measured.occupied.sum()),
             screening_mean=mean,
             screening_spectra=spectra,
             screening_law=np.vstack([screening.dark, screening.terms]),

@@ -13,7 +13,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.noise.samples import marchenko_pastur_edge
 from gpunoise.ops.aggregation import Sums, aggregate, reference_grid
 from gpunoise.ops.block_matching import make_guide, match_blocks, picture_to_match
-from gpunoise.ops.group_filter import MAX_MEMBERS, GroupFilter, PatchNoise
+from gpunoise.ops.group_filter import GroupFilter, PatchNoise
 from gpunoise.progress import Progress
 
 BATCH = 14
@@ -78,7 +78,7 @@ class NonLocalFilter:
     wanted: HostArray | None
     """Where a result is needed, if not everywhere."""
     thorough: bool
-    """Whether references lie closer, and the pilot is averaged over two sizes of patch."""
+    """Whether the references of the second pass lie closer."""
     progress: Progress
     passes: tuple[Pass, Pass] | None = None
     """In place of those for so many channels."""
@@ -104,13 +104,9 @@ class NonLocalFilter:
         chosen = plan[pilot is not None]
         if pilot is not None and self.is_correlated and self.passes is None:
             chosen = replace(chosen, members=max(chosen.members, 80))  # each tells less
-        if not self.thorough:
-            return self._pass(chosen, noisy, pilot, noise)
-        denoised = self._pass(replace(chosen, step=(chosen.step + 1) // 2), noisy, pilot, noise)
-        if channels > 1 and pilot is None:
-            larger = replace(chosen, patch=chosen.patch + 1, members=MAX_MEMBERS)
-            denoised = (denoised + self._pass(larger, noisy, pilot, noise)) / 2
-        return denoised
+        if self.thorough and pilot is not None:
+            chosen = replace(chosen, step=max(chosen.step - 1, 2))
+        return self._pass(chosen, noisy, pilot, noise)
 
     def _pass(
         self, chosen: Pass, noisy: Array, pilot: Array | None, noise: list[ChannelNoise] | None

@@ -17,13 +17,15 @@ from gpunoise.methods.auto.mending import MendedPicture, impulsive_bands
 from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.nonlocal_filter import FAINT_PASSES, NonLocalFilter, Pass, is_faint
 from gpunoise.methods.auto.standard import StandardCube
+from gpunoise.methods.auto.wavelet_pass import filter_wavelets
 from gpunoise.methods.auto.writing import Estimate
 from gpunoise.noise import grain
 from gpunoise.noise.factors import colouring
 from gpunoise.noise.faults.isolated_impulses import local_medians
 from gpunoise.noise.in_pictures import excerpt, moments, stabilised
 from gpunoise.noise.variance import VarianceLaw
-from gpunoise.ops.wavelet_filter import blur, wavelet_filter
+from gpunoise.ops.blur import blur
+from gpunoise.ops.wavelet_filter import SHARES, STEPS, WHITE_DETAIL, wavelet_filter
 
 _DOUBT_AT_EDGES = 0.1
 """The variance of the first pass's error, as a share of the variance among its neighbours."""
@@ -44,6 +46,7 @@ _PULL = 0.5
 """How far values are moved to their pilot before the noise is made even. Short of 1 it keeps more
 of their information, and above 0 it shortens their long tail."""
 _KEPT = 0.01
+_DRAFT_THRESHOLD = 1.5
 
 
 def choose_group(picture: Array, known: Array, law: VarianceLaw) -> tuple[int, HostArray]:
@@ -69,7 +72,7 @@ def choose_group(picture: Array, known: Array, law: VarianceLaw) -> tuple[int, H
 def _wavelet_risk(pictures: Array) -> float:
     """The error that an oracle's Wiener filter would leave, from the local energy of the detail."""
     xp, risk = namespace(pictures), 0
-    for step, variance, share in ((1, 0.6406, 0.75), (2, 0.0724, 0.1875), (4, 0.0139, 0.047)):
+    for step, variance, share in zip(STEPS, WHITE_DETAIL, SHARES, strict=True):
         coarse = blur(pictures, step)
         energy = blur(blur((pictures - coarse) ** 2, step), 2 * step) / variance
         risk, pictures = (
@@ -114,7 +117,7 @@ class _Level:
         if coarse is not None and self.too_sparse:
             signal = _double_size(coarse, values.shape)
             rest, variance = values - signal, self.law.at(signal)
-            detail = wavelet_filter(rest, lambda _: variance, 6.0) - blur(blur(blur(rest, 1), 2), 4)
+            detail = wavelet_filter(rest, variance, 6.0) - blur(blur(blur(rest, 1), 2), 4)
             return self._with_light_kept(values, signal + detail)
 
         signal = None
@@ -122,13 +125,16 @@ class _Level:
             signal = wavelet_filter(values, self.law.on(values).at, 3.0)
         noisy = self._even(values, signal)
         for _ in range(rounds):
-            denoised = self.spatial.shrink(noisy, None)
+            if self.effort == "draft":
+                denoised = filter_wavelets(noisy, self.spatial.tables, _DRAFT_THRESHOLD)
+            else:
+                denoised = self.spatial.shrink(noisy, None)
             signal = self._uneven(values, denoised)
             if mend is not None:
                 values = mend(signal)
             if mend is not None or self.law.depends_on_signal:
                 noisy = self._even(values, signal)
-        if self.effort != "low":
+        if self.effort not in ("draft", "low"):
             pilot = self._even(signal, signal) if self.law.depends_on_signal else denoised
             signal = self._uneven(values, self.spatial.wiener(noisy, pilot, None))
         if coarse is None:
@@ -232,7 +238,7 @@ def denoise_pictures(
     model: AutoModel, cube: StandardCube, effort: str, fill: bool, with_errors: bool = False
 ) -> Estimate:
     """The signal of a tile whose bands share no spectra."""
-    xp, noise, tables = cube.xp, model.element_noise(cube), model.channel_tables
+    noise, tables = model.element_noise(cube), model.channel_tables
     picture = MendedPicture.under(cube, noise)
     present = to_host(picture.known.any(axis=2))
     wanted = None if fill or present.all() else cube.measured.occupied
@@ -242,7 +248,7 @@ def denoise_pictures(
     spatial = NonLocalFilter(tables, present, wanted, effort == "high", cube.progress)
     # Mended values improve with each pass that they take part in.
     damaged = bool(has_impulses or model.information.mean() < 0.99)
-    rounds = 1 + damaged * {"low": 0, "normal": 1, "high": 3}[effort]
+    rounds = 1 + damaged * {"draft": 0, "low": 0, "normal": 1, "high": 3}[effort]
     signal, too_sparse = picture.values.copy(), sparse_levels(model)
     needs_mending = has_impulses or noise.bounds.any or not picture.complete
     noiseless = replace(noise, law=model.law).variance < noise.variance * np.where(

@@ -12,7 +12,7 @@ from gpunoise.ops.row_posteriors import RowPosteriors, packed_products, row_post
 
 _WEAK_PRIOR = 0.01
 _FAR_OUT, _GROSS = 5.0, 15.0
-_MOST_EXACT_RANK = 24
+MOST_EXACT_RANK = 24
 """Above it, a posterior for every pixel is costly, and gains little on noise so faint."""
 
 _EMPHASIS_FLOOR = 8.0
@@ -48,7 +48,7 @@ class PixelModel:
         directions, deviations, _ = np.linalg.svd(loadings * scale, full_matrices=False)
         self.basis, self.strengths = directions / scale, np.maximum(deviations**2, 1e-3)
         self.rank = len(deviations)
-        mild = self.rank > _MOST_EXACT_RANK and noise.information.mean() > 0.9
+        mild = self.rank > MOST_EXACT_RANK and noise.information.mean() > 0.9
         self.is_linear = noise.is_plain or mild or noise.has_few_counts
         """Whether only odd pixels get weights of their own."""
         self.projector = self.basis * precisions[:, None]
@@ -196,17 +196,25 @@ class PixelModel:
         misfit -= values
         if self.noise.depends_on_signal:
             misfit /= xp.sqrt(self.relative_variance(coefficients))[:, None]
-        odd = xp.flatnonzero(~(xp.abs(misfit, out=misfit) < self._far_out).all(axis=1))
-        if len(odd):
-            data, shift = data[odd], None if shift is None else shift[odd]
-            values = values.copy()
-            values[odd] = self._mean
-            some = xp.flatnonzero(~xp.isnan(data).all(axis=1))
-            if len(some):
-                data, shift = data[some], None if shift is None else shift[some]
-                fit = self.first_fit(data, shift)
-                values[odd[some]] = self.weigh(data, shift, fit, rounds).gaussianised
+        xp.abs(misfit, out=misfit)
+        odd = xp.flatnonzero(~(misfit < self._far_out).all(axis=1))
+        if not len(odd):
+            return values
+        # A pixel's own posterior is costly, and only gaps and gross outliers drag the usual fit.
+        mild = (misfit[odd] < self._far_out * (_GROSS / _FAR_OUT)).all(axis=1)
+        values, at = values.copy(), odd[mild]
+        for _ in range(rounds if len(at) else 0):
+            fit = self.linear_fit(values[at])
+            values[at] = self.weigh(data[at], _rows(shift, at), fit).gaussianised
+        values[at := odd[~mild]] = self._mean
+        if len(at := at[~xp.isnan(data[at]).all(axis=1)]):
+            data, shift = data[at], _rows(shift, at)
+            values[at] = self.weigh(data, shift, self.first_fit(data, shift), rounds).gaussianised
         return values
+
+
+def _rows(shift: Array | None, at: Array) -> Array | None:
+    return None if shift is None else shift[at]
 
 
 def _less(data: Array, shift: Array | None) -> Array:

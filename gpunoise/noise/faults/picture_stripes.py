@@ -8,6 +8,8 @@ from gpunoise.noise.faults import stripes
 
 _LEAST_STRIPES = 5
 _MOST_SCATTER = 5
+_STEADY = 0.15
+"""How much a stripe seems to vary along its length, as a share of its size."""
 
 
 def find_stripes(picture: Array, levels: HostArray, axis: int) -> HostArray | None:
@@ -41,7 +43,7 @@ def stripes_in(seen: stripes.LineMeans, levels: HostArray) -> HostArray | None:
     order = np.argsort(np.abs(evidence.offsets), axis=0)
     scatter = np.take_along_axis(profiles.var(axis=0), order, axis=0)
     strongest = max(lines // 20, _LEAST_STRIPES)
-    striped &= np.median(scatter[-strongest:], axis=0) < _MOST_SCATTER * np.median(
-        scatter[: lines // 2], axis=0
-    )
+    sizes = np.median(np.sort(np.abs(evidence.offsets), axis=0)[-strongest:], axis=0)
+    allowed = _MOST_SCATTER * np.median(scatter[: lines // 2], axis=0) + (_STEADY * sizes) ** 2
+    striped &= np.median(scatter[-strongest:], axis=0) < allowed
     return stripes.shrink_offsets(evidence) * striped * levels if striped.any() else None
