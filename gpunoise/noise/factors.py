@@ -13,6 +13,7 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dtrtri
 
 from gpunoise.backend.arrays import HostArray
+from gpunoise.noise.eigenpairs import LARGE, leading_eigenpairs
 from gpunoise.noise.samples import floored_inverse, marchenko_pastur_edge
 
 LAGS = 3
@@ -76,10 +77,11 @@ class Factors:
 
     levels: HostArray
     lags: HostArray
-    root: HostArray
-    """`colouring(lags)`"""
+    root: HostArray | None
+    """`colouring(lags)`, if there are any."""
+    covariance: HostArray
     energies: HostArray
-    """In descending order, as are the columns of `directions`."""
+    """In descending order, as are the columns of `directions`. Of very many, only the first."""
     directions: HostArray
     pixels: float
     edge: float
@@ -100,27 +102,37 @@ class Factors:
 
         A factor's energy must exceed the edge `margin` times.
         """
-        bands, root = len(levels), colouring(lags)
-        whitened = covariance / np.outer(levels, levels)
-        for _ in range(2 * bool(lags.any())):
+        bands, root = len(levels), colouring(lags) if lags.any() else None
+        whitened = covariance / levels
+        whitened /= levels[:, None]
+        for _ in range(2 * (root is not None)):
             whitened = solve_triangular(root, whitened.T, lower=True, check_finite=False)
-        energies, directions = np.linalg.eigh(whitened)
-        energies, directions = energies[::-1], directions[:, ::-1]
-        most = int(min(most, bands // 2, pixels // 2))
-        edge = marchenko_pastur_edge(bands, pixels)
+        if bands > LARGE:
+            energies, directions = leading_eigenpairs(whitened.__matmul__, bands)
+        else:
+            energies, directions = (part[..., ::-1] for part in np.linalg.eigh(whitened))
+        most = int(min(most, bands // 2, pixels // 2, len(energies)))
+        rank = min(int((energies > marchenko_pastur_edge(bands, pixels)).sum()), most)
         # Noise that varies over the scene, or that neighbours share, has fewer effective pixels.
-        # The spread of the lowest energies shows it: a semicircle's 5% point is 1.61 √γ low.
-        bulk = energies[min(int((energies > edge).sum()), most) :]
-        low, middle = np.interp([0.95, 0.5], np.arange(len(bulk)) / max(len(bulk) - 1, 1), bulk)
-        if len(bulk) >= 32 and middle > 0.5:
-            shown = ((1 - low / middle) / 1.61) ** 2
-            edge = marchenko_pastur_edge(bands, pixels / np.clip(shown * pixels / bands, 1, 4))
+        shown = _aspect_of_noise(whitened, energies, rank)
+        edge = marchenko_pastur_edge(bands, pixels / np.clip(shown * pixels / bands, 1, 4))
         rank = min(int((energies > margin * edge).sum()), most)
-        return cls(levels, lags, root, energies, directions, pixels, edge, rank)
+        return cls(levels, lags, root, covariance, energies, directions, pixels, edge, rank)
 
     def spectra(self, directions: HostArray) -> HostArray:
         """Whitened `directions`, in the covariance's units."""
-        return self.levels[:, None] * (self.root @ directions if self.lags.any() else directions)
+        return self.levels[:, None] * (directions if self.root is None else self.root @ directions)
+
+    def whiten(self, spectra: HostArray) -> HostArray:
+        """The inverse of `spectra`."""
+        scaled = spectra / self.levels[:, None]
+        return scaled if self.root is None else solve_triangular(self.root, scaled, lower=True)
+
+    def whitened_times(self, directions: HostArray) -> HostArray:
+        """The whitened covariance times these columns."""
+        if self.root is not None:
+            directions = solve_triangular(self.root, directions, lower=True, trans="T")
+        return self.whiten(self.covariance @ (directions / self.levels[:, None]))
 
     @property
     def loadings(self) -> HostArray:
@@ -136,31 +148,56 @@ class Factors:
         Projecting the factors out also removes each band's leverage h of the noise, so what is
         left over counts 1 / (1 − h) times.
         """
-        noise = self.directions[:, self.rank :]
-        noise = self.root @ noise if self.lags.any() else noise
-        surplus = self.energies[self.rank :] * self.pixels / (self.pixels - 1 - self.rank) - 1
-        kept = np.maximum((noise**2).sum(axis=1), 0.05)
+        signal, levels = self.spectra(self.directions[:, : self.rank]), self.levels
+        signal, bands = signal / levels[:, None], len(levels)
+
+        def outside_factors(lag: int) -> tuple[HostArray, HostArray]:
+            """The noise that the model expects there between bands `lag` apart, and the surplus."""
+            later, earlier = slice(lag, None), slice(bands - lag)
+            pairs = signal[later] * signal[earlier]
+            seen = np.diagonal(self.covariance, lag) / (levels[later] * levels[earlier])
+            expected = np.full(bands - lag, float(lag == 0))
+            if self.root is not None:
+                expected = np.einsum("ij,ij->i", self.root[later], self.root[earlier])
+            seen, expected = seen - pairs @ self.energies[: self.rank], expected - pairs.sum(axis=1)
+            return expected, seen * self.pixels / (self.pixels - 1 - self.rank) - expected
+
+        surpluses = [outside_factors(lag)[1] for lag in range(1, min(LAGS + 1, bands))]
+        kept, surplus = outside_factors(0)
+        kept = np.maximum(kept, 0.05)
         # Under correlation a full step would overshoot, since the lags move too.
         reach = 1 / np.sqrt(kept) / (np.sqrt(kept) if not self.lags.any() else 1)
-        ratios = np.clip(1 + noise**2 @ surplus * reach, 0.1, 10)
+        ratios = np.clip(1 + surplus * reach, 0.1, 10)
         # A faint factor that lies in one band alone cannot be told from that band's noise.
         shares, energies = self.directions[:, : self.rank] ** 2, self.energies[: self.rank]
         own = (shares * (shares > _ONE_BAND)) @ ((energies - 1) * (energies < _FAINT_FACTOR))
         levels = self.levels * np.sqrt(ratios + own)
-        if self.pixels > 2 * len(levels) and not self.lags.any():
+        if self.pixels > 2 * bands and bands <= LARGE and self.root is None:
             # A band that draws a factor to itself would be left with no noise at all, so it keeps
             # a share of its residual on all the others.
             alone = self.directions**2 @ (1 / np.maximum(self.energies, 1e-12))
             levels = np.maximum(levels, 0.4 * self.levels / np.sqrt(alone))
 
         lags = np.zeros_like(self.lags)
-        for lag in range(1, min(LAGS + 1, len(levels))):
-            change = noise[lag:] * noise[:-lag] @ surplus * np.sqrt(reach[lag:] * reach[:-lag])
+        for lag, surplus in enumerate(surpluses, 1):
+            change = surplus * np.sqrt(reach[lag:] * reach[:-lag])
             moved = (self.lags[lag - 1, lag:] + change) / np.sqrt(ratios[lag:] * ratios[:-lag])
             lags[lag - 1, lag:] = np.sort(moved[_pools(len(moved))], axis=1)[:, _POOLED_BANDS // 2]
         chance = 2 / np.sqrt(self.pixels)
         correlated = np.sqrt(np.mean(lags[0] ** 2)) > max(_LEAST_CORRELATION, chance)
         return levels, lags.clip(-0.98, 0.98) * correlated
+
+
+def _aspect_of_noise(whitened: HostArray, energies: HostArray, rank: int) -> float:
+    """The ratio γ of bands to pixels that the spread of the energies after `rank` shows, or 0."""
+    count = len(whitened) - rank
+    if len(energies) < len(whitened):  # by their variance, which is γ times their squared mean
+        mean = (np.trace(whitened) - energies[:rank].sum()) / count
+        square = (np.einsum("ij,ij", whitened, whitened) - energies[:rank] @ energies[:rank]) / count
+        return float(square / mean**2 - 1) if mean > 0.5 else 0.0
+    # Faint spectra hardly move the lowest energies: a semicircle's 5% point is 1.61 √γ low.
+    low, middle = np.interp([0.95, 0.5], np.arange(count) / max(count - 1, 1), energies[rank:])
+    return float(((1 - low / middle) / 1.61) ** 2) if count >= 32 and middle > 0.5 else 0.0
 
 
 def settle_factors(

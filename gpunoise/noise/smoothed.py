@@ -58,9 +58,9 @@ def smoothed_noise(first: FirstLevels, sample: Array, pixels: PixelSample) -> Sm
         start = median_filter(unexplained_levels(covariance, len(waves)), _POOLED, mode="mirror")
         white, limits = np.zeros((LAGS, bands)), (start**2 / 2, start**2 * 1.2)
         factors = settle_factors(covariance, len(waves), start, white, bands, limits, 0.05, False)
-        rest, power = factors.directions[:, factors.rank :], (factors.levels**2 - floor).clip(0)
+        scene, power = factors.directions[:, : factors.rank], (factors.levels**2 - floor).clip(0)
         power = np.minimum(power, 1.1 * np.median(power[:_POOLED]))  # the rest is scene
-        leaving = (rest / factors.levels[:, None]) @ (rest.T * factors.levels)
+        leaving = np.eye(bands) - (scene / factors.levels[:, None]) @ (scene.T * factors.levels)
         to_bands = idct(leaving, axis=1, norm="ortho")
         ratios = np.mean((waves @ to_bands) ** 2, axis=0) / (power @ to_bands**2 + 1e-300)
         own, *beside = (dct(each / levels, norm="ortho") @ leaving for each in pairs)

@@ -82,6 +82,7 @@ class NoiseLearner:
             if settled and not jumped and (before is None or done >= self._seek_impulses_in):
                 break
             before = state
+            del factors, moments  # each holds a matrix of bands × bands
 
         if given is not None and given.band_correlation.any():
             self._lags = given.band_correlation[cube.measured.active].T
@@ -133,7 +134,7 @@ class NoiseLearner:
         noise = replace(noise, signal_mean=moments.mean, signal_variance=signal_variance)
         # Where noisy pixels count less, the factors show less of signal and noise alike.
         weighted = noise.weighted_share(moments.weighted_mean, moments.covariance)
-        root = factors.root if factors.lags.any() else None
+        root = factors.root
         model = PixelModel(
             self.cube, moments.weighted_mean, loadings / np.median(weighted) ** 0.5, noise, root
         )

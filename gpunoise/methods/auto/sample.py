@@ -1,6 +1,7 @@
 """A grid of a cube's pixels, and their values as they would be under plain Gaussian noise."""
 
-from functools import partial
+import functools
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -76,8 +77,11 @@ class GridSample:
         moments = Moments(self.cube, self.centre, self._spread)
         weights = self.cube.send(self.present.reshape(-1))
         weights = weights if self._emphasis is None else weights * self._emphasis
-        parts = map_chunks(self.xp, lambda at: moments.of(values[at], weights[at]), self._chunks)
-        return moments.finish(sum(parts))
+        # Each part's sums are bands × bands, so many bands take long parts.
+        step = max(self._chunks[0].stop, self.cube.bands**2 // 256)
+        chunks = [slice(start, start + step) for start in range(0, len(values), step)]
+        parts = map_chunks(self.xp, lambda at: moments.of(values[at], weights[at]), chunks)
+        return moments.finish(functools.reduce(operator.iadd, parts))
 
     def emphasise(self, model: PixelModel) -> None:
         """From now on, let noisy pixels count less."""
@@ -98,7 +102,7 @@ class GridSample:
         if afresh:
             self._sources.clear()
         self.centre = model.mean
-        return to_host(sum(map_chunks(self.xp, partial(self._weigh, model, shift), self._chunks)))
+        return to_host(sum(map_chunks(self.xp, functools.partial(self._weigh, model, shift), self._chunks)))
 
     def _weigh(self, model: PixelModel, shift: Array | None, at: slice) -> Array:
         data, shift = self.data[at], None if shift is None else shift[at]

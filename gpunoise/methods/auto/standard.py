@@ -128,7 +128,9 @@ class StandardCube:
         for done in range(0, len(parts), at_once):
             self.progress(stage, done, len(parts))
             results = map_chunks(self.xp, function, parts[done : done + at_once])
-            total = sum((result for result in results if result is not None), total)
+            while results:
+                if (result := results.pop(0)) is not None:
+                    total += result
         return total
 
     def read_spectra(self, window: Window) -> tuple[Array, Array | None]:

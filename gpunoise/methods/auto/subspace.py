@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import eigh_tridiagonal
 from scipy.ndimage import uniform_filter1d
 
 from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.methods.auto.pixels import PixelModel
 from gpunoise.methods.auto.standard import StandardCube, Window
+from gpunoise.noise.eigenpairs import LARGE, leading_eigenpairs
 from gpunoise.noise.factors import LAGS, Factors, settle_factors
 
 MAX_RANK = 56
@@ -54,9 +55,11 @@ class Moments:
     def finish(self, sums: Array) -> tuple[HostArray, HostArray]:
         """The mean and the covariance, from the total of all parts."""
         sums = to_host(sums)
-        sums = sums / max(sums[-1, -1], 1e-30)
-        shift = sums[-1, :-1]
-        return self._centre + shift, sums[:-1, :-1] - np.outer(shift, shift)
+        count = max(sums[-1, -1], 1e-30)
+        covariance = np.outer(sums[-1, :-1], -sums[-1, :-1] / count)
+        covariance += sums[:-1, :-1]
+        covariance /= count
+        return self._centre + sums[-1, :-1] / count, covariance
 
 
 class SpectralSmoother:
@@ -71,13 +74,19 @@ class SpectralSmoother:
         error = factors.levels * np.sqrt(loadings.shape[1] / factors.pixels)
         size = np.maximum(np.linalg.norm(loadings, axis=1), error)
         shapes = loadings / size[:, None]
-        alike = np.where((shapes[1:] * shapes[:-1]).sum(axis=1) < 0, -1, 1)
-        jumps = ((shapes[1:] - alike[:, None] * shapes[:-1]) ** 2).sum(axis=1)
+        alike = np.where((shapes[1:] * shapes[:-1]).sum(axis=1) < 0, -1, 1)[:, None]
+        jumps = ((shapes[1:] - alike * shapes[:-1]) ** 2).sum(axis=1)
         jumps = np.maximum(jumps - (error / size)[1:] ** 2 - (error / size)[:-1] ** 2, 0)
         jumps = uniform_filter1d(jumps, 3).clip(0) + np.median(jumps) / 2 + 1e-9
-        scaled = factors.spectra(np.eye(len(size))) / size[:, None]
-        steps = (scaled[1:] - alike[:, None] * scaled[:-1]) / np.sqrt(jumps)[:, None]
-        roughness, self.modes = np.linalg.eigh(steps.T @ steps)
+        if factors.root is None:  # the steps' normal matrix is tridiagonal
+            units = factors.levels / size
+            beside = -alike[:, 0] * units[1:] * units[:-1] / jumps
+            own = units**2 * (np.r_[1 / jumps, 0] + np.r_[0, 1 / jumps])
+            roughness, self.modes = eigh_tridiagonal(own, beside)
+        else:
+            scaled = factors.root * (factors.levels / size)[:, None]
+            steps = (scaled[1:] - alike * scaled[:-1]) / np.sqrt(jumps)[:, None]
+            roughness, self.modes = np.linalg.eigh(steps.T @ steps)
         self.roughness = np.maximum(roughness, 0) / max(np.median(roughness), 1e-300)
         """Of each of the orthonormal `modes`, which are in whitened units."""
         self._factors = factors
@@ -92,9 +101,7 @@ class SpectralSmoother:
 
     def smooth_spectra(self, spectra: HostArray, errors: HostArray) -> HostArray:
         """The same in standard units, where `errors` are relative to the noise's variance."""
-        factors = self._factors
-        whitened = solve_triangular(factors.root, spectra / factors.levels[:, None], lower=True)
-        return factors.spectra(self.smooth(whitened, errors))
+        return self._factors.spectra(self.smooth(self._factors.whiten(spectra), errors))
 
 
 class SceneSums(NamedTuple):
@@ -184,13 +191,28 @@ class Subspace:
         errors = energies[:sure] / (factors.pixels * (energies[:sure] - 1) ** 2)
         strong = smoother.smooth(directions[:, :sure], errors)
         # The rest is sought among smooth spectra, where there is less noise to hide them.
-        rest = directions[:, sure:]
-        modes = rest.T @ smoother.modes
-        gains = modes / (1 + _SMOOTHING_OF_FAINT * smoother.roughness) @ modes.T
+        gains = 1 / (1 + _SMOOTHING_OF_FAINT * smoother.roughness)[:, None]
+
+        def outside(spectra: HostArray) -> HostArray:
+            return spectra - directions[:, :sure] @ (directions[:, :sure].T @ spectra)
+
+        def smoothed(spectra: HostArray) -> HostArray:
+            return outside(smoother.modes @ (gains * (smoother.modes.T @ spectra)))
+
+        def surplus(spectra: HostArray) -> HostArray:
+            return factors.whitened_times(spectra) - spectra
+
+        def smooth_surplus(spectra: HostArray) -> HostArray:
+            return smoothed(outside(surplus(smoothed(outside(spectra)))))
+
         count = min(rank + _EXTRA, MAX_RANK) - sure
-        faint = np.linalg.eigh(gains * (energies[sure:] - 1) @ gains)[1][:, ::-1][:, :count]
-        strengths = np.r_[energies[:sure] - 1, (energies[sure:] - 1) @ faint**2]
-        return factors.spectra(np.c_[strong, rest @ faint]) * np.sqrt(np.maximum(strengths, 0.01))
+        if len(directions) > LARGE:
+            faint = outside(leading_eigenpairs(smooth_surplus, len(directions))[1][:, :count])
+        else:
+            rest = directions[:, sure:]
+            faint = rest @ np.linalg.eigh(rest.T @ smooth_surplus(rest))[1][:, ::-1][:, :count]
+        strengths = np.r_[energies[:sure] - 1, (faint * surplus(faint)).sum(axis=0)]
+        return factors.spectra(np.c_[strong, faint]) * np.sqrt(np.maximum(strengths, 0.01))
 
     def refined_basis(
         self, values: Array, present: HostArray, coefficients: Array, scene_pixels: float = 0
