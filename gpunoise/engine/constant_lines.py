@@ -1,9 +1,9 @@
-"""Thin rows and columns that hold one value from end to end, between lines that are noisy."""
+"""Thin rows and columns that show nothing of the scene from end to end, between lines that do."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import binary_opening
+from scipy.ndimage import binary_opening, grey_closing
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.engine.line_table import LineTable
@@ -15,6 +15,8 @@ WIDEST = 4
 LEAST_LENGTH = 12
 """The fewest values from which a line is judged."""
 _PROBES = 16
+_QUIET = 0.2
+"""A line with less than this share of the range of those on both sides shows only noise."""
 _ELEMENTS_AT_ONCE = 1 << 20
 
 
@@ -24,7 +26,7 @@ class LineRanges(NamedTuple):
     lows: HostArray
     highs: HostArray
     counts: HostArray
-    """With `lows` and `highs`, exact for a line that may be constant, else from a few probes."""
+    """With `lows` and `highs`, exact for a line that may be dead, else from a few probes."""
     flatness: HostArray
     """How many more of the probes repeat the one before than differ from it."""
 
@@ -42,7 +44,8 @@ class LineRanges(NamedTuple):
         steps = xp.abs(probes[1:] - probes[:-1])
         flatness = (steps == 0).sum(axis=0) - (steps > 0).sum(axis=0)
         table = to_host(xp.stack([*_ranges(probes), flatness.astype(probes.dtype)]))
-        doubtful = np.flatnonzero((table[0] >= table[1])[:, varied].any(axis=1))
+        may_be_dead = (table[0] >= table[1]) | _are_quiet(table[1] - table[0])
+        doubtful = np.flatnonzero(may_be_dead[:, varied].any(axis=1))
         step = max(1, _ELEMENTS_AT_ONCE // (length * bands))
         for start in range(0, len(doubtful), step):
             some = doubtful[start : start + step]
@@ -70,6 +73,17 @@ def _ranges(values: Array) -> list[Array]:
     return [low.min(axis=0), high.max(axis=0), (~absent).sum(axis=0).astype(values.dtype)]
 
 
+def _are_quiet(spans: HostArray) -> HostArray:
+    """Which of the (lines, bands) `spans` are far below those around, in a few bands alone.
+
+    A road or a slit is uniform in all of them.
+    """
+    spans = np.where(np.isfinite(spans), spans, 0)
+    limits = _QUIET * grey_closing(spans, (WIDEST + 1, 1), mode="mirror")
+    is_unusual = (spans < 2 * limits).mean(axis=1, keepdims=True) < 0.3
+    return np.asarray((spans > 0) & (spans < limits) & is_unusual)
+
+
 class DeadLineFinder:
     """Adds up tiles that come row by row. Of finished rows it keeps only the dead ones."""
 
@@ -94,7 +108,10 @@ class DeadLineFinder:
             self._earlier = LineRanges(*(part[-2 * WIDEST :] for part in known))
 
     def dead_lines(self) -> tuple[LineTable, LineTable]:
-        """The values of the dead rows, and of the dead columns, with NaN in their other bands."""
+        """The values of the dead rows, and of the dead columns, with NaN in their other bands.
+
+        A line that reads only noise has infinity.
+        """
         tables = LineTable.joined(self._dead_rows), _dead(self._columns, 0, 0, self._shape[1])
         rows, cols = (
             table if lines > 2 * WIDEST else LineTable.joined([])
@@ -110,7 +127,8 @@ class DeadLineFinder:
 def _dead(ranges: LineRanges, start: int, first: int, last: int) -> LineTable:
     """The dead lines from `first` to `last`, among `ranges` that begin at line `start`."""
     constant = (ranges.lows == ranges.highs) & (ranges.counts >= 4)
-    if not constant.any():
+    quiet = _are_quiet(ranges.highs - ranges.lows) & (ranges.counts > 2 * _PROBES)
+    if not (constant.any() or quiet.any()):
         return LineTable.joined([])
     dead = constant & ~binary_opening(constant, np.ones((WIDEST + 1, 1)))
     dead &= ranges.counts >= LEAST_LENGTH
@@ -119,5 +137,5 @@ def _dead(ranges: LineRanges, start: int, first: int, last: int) -> LineTable:
     for _ in range(WIDEST):
         drawn[1:] |= drawn[:-1] & constant[1:]
         drawn[:-1] |= drawn[1:] & constant[:-1]
-    values = np.where(dead & ~drawn, ranges.lows, np.nan)[first - start : last - start]
-    return LineTable.of(np.arange(first, last), values, np.nan)
+    values = np.where(dead & ~drawn, ranges.lows, np.where(quiet, np.inf, np.nan))
+    return LineTable.of(np.arange(first, last), values[first - start : last - start], np.nan)

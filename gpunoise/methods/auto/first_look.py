@@ -13,7 +13,8 @@ from gpunoise.noise.bounds import Bounds, are_salt_and_pepper, find_clipping, ha
 from gpunoise.noise.counts import counts_law, lattice_step
 from gpunoise.noise.elements import ElementNoise
 from gpunoise.noise.factors import LAGS
-from gpunoise.noise.faults.stuck import are_scattered, fill_regions, find_stuck_values
+from gpunoise.noise.faults.piles import find_piles
+from gpunoise.noise.faults.stuck import are_scattered, clumping, fill_regions, find_stuck_values
 from gpunoise.noise.grain import WHITE
 from gpunoise.noise.levels import (
     FLOAT32_RANGE,
@@ -29,6 +30,8 @@ from gpunoise.noise.variance import VarianceLaw
 from gpunoise.progress import Progress
 
 _HOT = 12
+_MOST_CLUMPING = 0.2
+"""A pile takes in the sound values within its reach too, and those lie side by side."""
 _UNRELATED = 0.3
 """The unexplained share of a band's spread from which on it is a picture of its own."""
 
@@ -122,6 +125,9 @@ def first_look(
     else:
         bounds, stuck = Bounds.open(cube.bands), np.full((2, cube.bands), np.nan)
         law = counts.in_units(units.offset, units.scale)
+    if related and counts is None and not (bounds.any or np.isfinite(stuck).any()):
+        stuck, within = _noisy_stuck_values(cube, pixels, sample)
+        faults.stuck_within = cube.xp.asarray(within.astype(sample.dtype)) if within.any() else None
     if np.isfinite(stuck).any():
         faults.stuck = cube.xp.asarray(stuck.astype(sample.dtype))
 
@@ -184,6 +190,30 @@ def _repeated_values(
     if np.isfinite(stuck).any():
         stuck = np.where(are_scattered(stuck, sample, neighbours(), related), stuck, np.nan)
     return bounds, stuck
+
+
+def _noisy_stuck_values(
+    cube: StandardCube, pixels: PixelSample, sample: Array
+) -> tuple[HostArray, HostArray]:
+    """(2, bands): the centres of the piles that strike lone pixels or thin lines, and their reach."""
+    xp, (centres, reaches) = cube.xp, find_piles(sample, cube.units.scale)
+    if not reaches.any():
+        return centres, reaches
+
+    def gathered(values: Array) -> Array:
+        for centre, reach in xp.asarray(np.stack([centres, reaches], 1).astype(values.dtype)):
+            values = xp.where(xp.abs(values - centre) <= reach, centre, values)
+        return values
+
+    own, *beside = (gathered(each.read()) for each in (pixels, *pixels.neighbours()))
+    # Scattered shadows under noise that follows the light pile up too, but in all bands at once.
+    hit = (own == xp.asarray(centres.astype(own.dtype))[:, None]).any(axis=0).astype(np.float32)
+    shares, counts = hit.mean(axis=0), hit.sum(axis=1)
+    others = (counts @ hit) / xp.maximum(hit.sum(axis=0), 1) - 1
+    independent = to_host(others < 1.5 * (shares.sum() - shares) + 1)
+    faulty = (clumping(centres, own, beside).min(axis=0) < _MOST_CLUMPING) & independent
+    faulty &= reaches > 0
+    return np.where(faulty, centres, np.nan), reaches * faulty
 
 
 def _share_of_known_faults(cube: StandardCube, pixels: PixelSample, sample: Array) -> HostArray:

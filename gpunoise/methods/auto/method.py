@@ -43,7 +43,8 @@ EFFORTS = ("draft", "low", "normal", "high")
 CUBE_OVERLAP, PICTURE_OVERLAP = Overlap(12, 12), Overlap(48, 24)
 _FLOATS_PER_PICTURE = 14
 _USUAL_RANK = 40
-_FLOATS_WHILE_LEARNING = 5
+_FLOATS_WHILE_LEARNING, _MATRICES_WHILE_LEARNING = 5, 8
+"""For each value of the excerpts, and of bands × bands in float64."""
 _BLOCK_ELEMENTS, _PICTURE_ELEMENTS = 1 << 21, 1 << 20
 _VIEW = "auto"
 
@@ -155,7 +156,8 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
     def fit_bytes(self, source: Source, allowed_bytes: float) -> int:
         sizes = ExcerptSize.grid(source.shape[2]), *self.excerpts(source, allowed_bytes)
         elements = sum(size.elements(source.shape) for size in sizes)
-        return _FLOATS_WHILE_LEARNING * source.result_dtype.itemsize * elements
+        matrices = _MATRICES_WHILE_LEARNING * 8 * source.shape[2] ** 2
+        return _FLOATS_WHILE_LEARNING * source.result_dtype.itemsize * elements + matrices
 
     def fit(self, survey: Survey, executor: Executor) -> AutoModel | None:
         if survey.occupied < FEW_PIXELS:

@@ -70,6 +70,8 @@ class AutoModel(Model):
     """How much of the screening variance is noise."""
     repairable: HostArray = stored_array("bands", kinds="b")
     """Whether a lone value far from its prediction is an impulse, and not a part of the scene."""
+    stuck_within: HostArray = stored_array(2, "bands")
+    """How far from each of the noise's stuck values a faulty reading may lie."""
     mean: HostArray = stored_array("bands")
     spectra: HostArray = stored_array("bands", "rank")
     """What the scene is projected on."""
@@ -97,7 +99,7 @@ class AutoModel(Model):
     ) -> Self:
         """From what was learnt in the standard units of `look`. Pictures come with their `group`."""
         cube, noise, measured = look.cube, fitted.elements, look.cube.measured
-        offset, scale = cube.units.offset, cube.units.scale
+        offset, scale, within = cube.units.offset, cube.units.scale, cube.faults.stuck_within
         screening, law = (
             each.in_units(-offset / scale, 1 / scale)
             for each in (noise.law, look.given_law(fitted.law))
@@ -142,6 +144,7 @@ class AutoModel(Model):
             clarity=noise.clarity,
             noise_share=replace(noise, law=fitted.law).variance / noise.variance,
             repairable=fitted.repairable,
+            stuck_within=np.zeros((2, cube.bands)) if within is None else to_host(within).astype(float),
             mean=mean,
             spectra=spectra,
             refined_spectra=spectra,
@@ -259,11 +262,15 @@ class AutoModel(Model):
         if np.isfinite(values).any():
             stuck = measured.xp.asarray(values.astype(measured.cube.dtype))
         lines = on_lines(dead_lines, measured, np.nan)
+        if not self.shares_spectra:  # no other band can vouch that a quiet line is dead
+            where = measured.xp.where
+            lines = [None if each is None else where(each == np.inf, np.nan, each) for each in lines]
         # In a picture without noise, a constant line has been drawn.
         if not self.shares_spectra and (clean := self.scale < _NOISELESS * self.spread).any():
             blank = measured.xp.asarray(np.where(clean, np.nan, 0).astype(measured.cube.dtype))
             lines = [None if table is None else table + blank for table in lines]
-        faults = KnownFaults(stuck, lines)
+        within = self.stuck_within.astype(measured.cube.dtype)
+        faults = KnownFaults(stuck, lines, measured.xp.asarray(within) if within.any() else None)
         offsets = on_lines(stripes, measured, 0)
         return StandardCube(measured, self.units, self.dtype, faults, progress, offsets)
 

@@ -28,6 +28,8 @@ class KnownFaults:
     """(2, bands): values that recur in lone pixels all over a band, or NaN."""
     dead_lines: Sequence[Array | None] = (None, None)
     """(rows, bands) and (cols, bands): what each reads, infinity if that varies, or else NaN."""
+    stuck_within: Array | None = None
+    """(2, bands): how far from `stuck` a reading may lie, if there is noise on it."""
 
     @property
     def any(self) -> bool:
@@ -72,8 +74,10 @@ class StandardCube:
         """Standardise what `measured.read(window)` gave, and set faulty values to NaN."""
         xp, faults = self.xp, self.faults
         standard = self.convert.standardise(values)
-        for value in () if faults.stuck is None else faults.stuck:
-            xp.copyto(standard, np.nan, where=values == value)
+        for side, value in enumerate(() if faults.stuck is None else faults.stuck):
+            within = faults.stuck_within
+            hit = values == value if within is None else xp.abs(values - value) <= within[side]
+            xp.copyto(standard, np.nan, where=hit)
         if any(table is not None for table in faults.dead_lines):
             xp.copyto(standard, np.nan, where=self.on_dead_lines(values, window))
         return standard
