@@ -155,12 +155,11 @@ class SubspaceFilter:
         # Another machine's decomposition may give the basis other signs.
         mixing = np.linalg.lstsq(self.learnt.spectra / scale, model.basis)[0]
         basis = self.learnt.refined_spectra / scale @ mixing
+        estimate = Estimate(denoised, basis, model.mean, kept, np.sqrt(model.strengths + 1))
         if not with_errors:
-            return Estimate(denoised, basis, model.mean, kept)
+            return estimate
         errors = error_variance(denoised, _variances(covariances, np.s_[:, :], slice(0, model.rank)))
-        return Estimate(
-            denoised, basis, model.mean, kept, errors, 0.003 + np.maximum(1 / ratio - 1, 0) * 0
-        )
+        return estimate._replace(errors=errors, unexplained=0.003)
 
     def _give_back(self, noisy: Array, denoised: Array, noise: list[ChannelNoise] | None) -> None:
         """The filter dims what has no like nearby, and that is too faint to show in single bands."""

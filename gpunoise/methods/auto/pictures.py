@@ -279,7 +279,7 @@ def denoise_pictures(
         )
     kept = np.where(noiseless, 1, _KEPT * (cube.bands > 3))
     errors = error_variance(signal, workable.at(signal)) if with_errors else None
-    return Estimate(signal, None, np.zeros(cube.bands), kept, errors)
+    return Estimate(signal, None, np.zeros(cube.bands), kept, errors=errors)
 
 
 def _channels(model: AutoModel, cube: StandardCube, part: slice) -> _Channels:

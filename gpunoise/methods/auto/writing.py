@@ -22,6 +22,8 @@ from gpunoise.ops.inlier_weights import TAIL_STEP
 MISSING, AS_IT_WAS, IMPULSE, STUCK = 1, 2, 3, 4
 """What became of a value, if it was not simply denoised."""
 _KINDS = np.array([0, Repair.FILLED, 0, Repair.IMPULSE, Repair.STUCK], np.uint8)
+_RARE = 3.0
+"""The mean square of a pixel's coefficients, over the usual one, from which on it keeps more."""
 _LEAST_STRIPE = 0.1
 """In deviations of the noise. A smaller shift is not worth listing as a repair."""
 
@@ -34,6 +36,8 @@ class Estimate(NamedTuple):
     mean: HostArray
     kept: HostArray
     """The share of each band's residual that stays in any case."""
+    spreads: HostArray | None = None
+    """The standard deviation of each of the `coefficients` over the scene, if there is a basis."""
     errors: Array | None = None
     """The variance of the error in each of the `coefficients`, if it is wanted."""
     unexplained: HostArray | float = 0.0
@@ -57,6 +61,9 @@ class Writer:
         xp, send, noise = cube.xp, cube.send, model.element_noise(cube)
         self._basis = None if estimate.basis is None else send(estimate.basis.T)
         self._mean, self._kept = send(estimate.mean), send(estimate.kept)
+        self._rarity, spreads = None, estimate.spreads
+        if spreads is not None:
+            self._rarity = send(estimate.kept.min() / (_RARE * len(spreads) * spreads**2))
         law = model.law
         self._law, self._is_skewed = law.on(self._mean), law.depends_on_signal
         self._keeps_totals = noise.has_few_counts and model.shares_spectra
@@ -180,7 +187,8 @@ class Writer:
             if sums is not None:
                 sums[cells] = halved(part)
 
-        result = xp.clip(signal + residual * xp.maximum(gain, self._kept), *self._standard_limits)
+        gain = xp.maximum(gain, self._kept_in(cut.core))
+        result = xp.clip(signal + residual * gain, *self._standard_limits)
         if self._keeps_totals:
             result = self._with_total_of(result, signal + residual * self._kept)
         plain = states == 0
@@ -195,6 +203,13 @@ class Writer:
             self.output, cut.core, values, untouched if self.fill else untouched | missing[own]
         )
         return totals
+
+    def _kept_in(self, window: tuple[slice, slice]) -> Array:
+        """The rarer a pixel's spectrum, the more of it lies outside the spectra that were learnt."""
+        if self._rarity is None or self._keeps_totals:
+            return self._kept
+        rarity = self.estimate.coefficients[window] ** 2 @ self._rarity
+        return self.xp.maximum(self._kept, self.xp.minimum(rarity, 1)[:, :, None])
 
     def _with_total_of(self, result: Array, unlimited: Array) -> Array:
         """Counts cannot be negative, and raising those that were must add no light to a pixel."""

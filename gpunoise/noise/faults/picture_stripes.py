@@ -44,6 +44,7 @@ def stripes_in(seen: stripes.LineMeans, levels: HostArray) -> HostArray | None:
     scatter = np.take_along_axis(profiles.var(axis=0), order, axis=0)
     strongest = max(lines // 20, _LEAST_STRIPES)
     sizes = np.median(np.sort(np.abs(evidence.offsets), axis=0)[-strongest:], axis=0)
-    allowed = _MOST_SCATTER * np.median(scatter[: lines // 2], axis=0) + (_STEADY * sizes) ** 2
+    allowed = _MOST_SCATTER * np.median(scatter[: lines // 2], axis=0)
+    allowed += np.minimum((_STEADY * sizes) ** 2, 3 * allowed)
     striped &= np.median(scatter[-strongest:], axis=0) < allowed
     return stripes.shrink_offsets(evidence) * striped * levels if striped.any() else None
