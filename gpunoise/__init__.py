@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpunoise.api.priors import fit_patch_prior
     from gpunoise.api.tucker import bgmm_tucker, nmog_tucker
     from gpunoise.methods.bandwise.epll.prior import PatchPrior
+    from gpunoise.methods.interface import Repair
     from gpunoise.methods.tucker.result import NoiseMixture, TuckerFit
     from gpunoise.noise.diagonal_detail import WaveletMixture
     from gpunoise.noise.model import NoiseModel
@@ -34,6 +35,7 @@ __all__ = [
     "NoiseModel",
     "NoiseReport",
     "PatchPrior",
+    "Repair",
     "TuckerFit",
     "WaveletMixture",
     "bgmm_tucker",
@@ -61,6 +63,7 @@ _HOMES = {
     "NoiseModel": "noise.model",
     "NoiseReport": "api.measuring",
     "PatchPrior": "methods.bandwise.epll.prior",
+    "Repair": "methods.interface",
     "TuckerFit": "methods.tucker.result",
     "WaveletMixture": "noise.diagonal_detail",
     "bgmm_tucker": "api.tucker",

@@ -103,6 +103,8 @@ class Footprint(NamedTuple):
     overlap: Overlap = NO_OVERLAP
     work: int = 0
     """Bytes for each pixel, the result included."""
+    extra: int = 0
+    """Bytes for each pixel of further results. With memory to spare, they move no seam."""
 
 
 @dataclass(frozen=True)
@@ -162,14 +164,15 @@ class Budget:
     def whole_bytes(self, source: Source, footprint: Footprint) -> int:
         """What the scene takes as one tile. The reader's copies are gone before the work begins."""
         copied = source.is_lazy or self.on_gpu != (source.xp is not np)
-        per_pixel = max(footprint.work, _read_copies(source)) + source.bytes_per_pixel * copied
+        per_pixel = max(footprint.work + footprint.extra, _read_copies(source))
+        per_pixel += source.bytes_per_pixel * copied
         return self.needed(source, source.pixels, per_pixel)
 
     def holds_whole(self, source: Source, footprint: Footprint, besides: int = 0) -> bool:
         """Whether the scene is best taken as one tile, with room for so many bytes `besides`."""
         room = self.total + self.held
         if is_stored(source.arrays[0]) and not self.on_gpu:
-            room = min(room, WHOLE_FILE_BYTES)
+            room = min(room, WHOLE_FILE_BYTES + source.pixels * footprint.extra)
         needed = self.whole_bytes(source, footprint) + besides
         return needed <= room and source.pixels <= MAX_TILE_PIXELS
 
@@ -197,7 +200,7 @@ class Budget:
         fixed, scaling = self.needed(source, source.pixels, 0), _TEMPORARIES + self.output_copies
         room = max((self.total - fixed) // per_pixel, self.total // (per_pixel + scaling * result))
         # With memory to spare, the same values are cut alike from any format.
-        most = TILE_BYTES // _streamed_bytes(source, footprint, copies=False)
+        most = TILE_BYTES // _streamed_bytes(source, footprint._replace(extra=0), copies=False)
         return max(footprint.overlap.least_pixels(source.shape), min(room, most))
 
     def require(self, needed: int) -> None:
@@ -227,6 +230,7 @@ def _streamed_bytes(source: Source, footprint: Footprint, copies: bool = True) -
     result = source.result_bytes // source.pixels
     return (
         footprint.work
+        + 2 * footprint.extra
         + 2 * source.bytes_per_pixel
         + result
         + max(result, copies * _read_copies(source))

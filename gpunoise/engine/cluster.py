@@ -15,7 +15,13 @@ from gpunoise.backend import cuda
 from gpunoise.backend.arrays import working_on
 from gpunoise.backend.threads import serial_blas
 from gpunoise.engine.budget import LANES, Budget
-from gpunoise.engine.executor import PipelinedExecutor, Result, TileFunction, work_on_tile
+from gpunoise.engine.executor import (
+    PipelinedExecutor,
+    Result,
+    TileFunction,
+    for_each_layer,
+    work_on_tile,
+)
 from gpunoise.engine.source import Source, TileReader
 from gpunoise.engine.stored import is_dask
 from gpunoise.engine.tile import Tile
@@ -154,7 +160,11 @@ def tile_task(cut: Cut, device: str, shared: Opaque, *pieces: Any) -> Any:
     with own_gpu(device):
         tile = job.reader.tile(cut, [p.content if isinstance(p, Opaque) else p for p in pieces])
         result = work_on_tile(job.function, tile, device, silently)
-    # A view would keep its halo alive, unknown to Dask.
+    return for_each_layer(_without_halo, result)
+
+
+def _without_halo(result: Any) -> Any:
+    """A view would keep its halo alive, unknown to Dask."""
     is_view = isinstance(result, np.ndarray) and result.base is not None
     return result.copy() if is_view else result
 

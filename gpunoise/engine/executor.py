@@ -90,7 +90,7 @@ class InlineExecutor(Executor):
         if budget.whole_bytes(source, footprint) <= budget.total + budget.held:
             return source.pixels
         # The parts of the one tile are gathered in a result of its full size.
-        left = budget.total + budget.held - source.result_bytes
+        left = budget.total + budget.held - source.result_bytes - source.pixels * footprint.extra
         left -= budget.whole_bytes(source, Footprint()) - budget.needed(source, source.pixels, 0)
         return replace(budget, total=left).tile_pixels(source, footprint)
 
@@ -182,7 +182,7 @@ if hasattr(os, "register_at_fork"):
 def work_on_tile(
     function: TileFunction[Result], tile: Tile, device: str, progress: Progress
 ) -> Result:
-    """`function` on `device`. An array that it returns for a tile from the host goes back there."""
+    """`function` on `device`. Arrays that it returns for a tile from the host go back there."""
     home = tile.cube.values
     with working_on(home, device) as xp, contextlib.ExitStack() as stack:
         # Buffers may refer to their tile, which would then wait for the garbage collector.
@@ -197,5 +197,10 @@ def work_on_tile(
             result: Any = function(tile, progress)
             xp.cuda.get_current_stream().synchronize()
         with cuda.own_stream(xp):
-            result = to_host(result) if on_gpu(result) else result
+            result = for_each_layer(lambda each: to_host(each) if on_gpu(each) else each, result)
     return result
+
+
+def for_each_layer(function: Callable[[Any], Any], result: Any) -> Any:
+    """`function` of a tile's `result`, or of each of its layers if it is a plain tuple."""
+    return tuple(map(function, result)) if type(result) is tuple else function(result)

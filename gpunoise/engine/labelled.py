@@ -7,12 +7,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpunoise.inputs import result_dtype
-from gpunoise.io.containers.conventions import NODATA_KEYS
+from gpunoise.io.containers.conventions import NODATA_KEYS, RANGE_KEYS
+from gpunoise.io.derived import OF_LEVEL, OF_UNIT
 from gpunoise.io.labelled import HISTORY_ENCODING, band_axis_of, is_dataarray
 from gpunoise.io.metadata import appended
 
 _OF_INTEGERS = (*NODATA_KEYS, "_Unsigned", "fill_value", "filters", "serializer")
 """The keys of an `encoding` that hold only for the integer type that it names."""
+_OF_QUANTITY = (
+    *NODATA_KEYS,
+    *RANGE_KEYS,
+    "actual_range",
+    "_Unsigned",
+    "standard_name",
+    "long_name",
+)
+"""The attributes that are false of any other quantity."""
 
 
 @dataclass(frozen=True)
@@ -79,3 +89,29 @@ def relabel(result: Any, given: Any, history: str = "") -> Any:
         encoding[HISTORY_ENCODING] = appended(encoding.get(HISTORY_ENCODING), history)
     labelled.encoding = encoding
     return labelled
+
+
+def derived(array: Any, values: Any, suffix: str, has_unit: bool = False) -> Any:
+    """`values` of another quantity on the coordinates of `array`, with the attributes that hold."""
+    patterns = (OF_LEVEL,) if has_unit else (OF_LEVEL, OF_UNIT)
+    result = array.copy(deep=False, data=values)
+    result.name = suffix if array.name is None else f"{array.name}_{suffix}"
+    result.attrs = {
+        key: value
+        for key, value in array.attrs.items()
+        if key not in _OF_QUANTITY and not any(each.search(str(key)) for each in patterns)
+    }
+    kept = "grid_mapping", HISTORY_ENCODING
+    result.encoding = {key: value for key, value in array.encoding.items() if key in kept}
+    return result
+
+
+def with_components(array: Any, values: Any, axis: int) -> Any:
+    """`values` that have a dimension "component" where `array` has its bands."""
+    bands, count = array.dims[axis], array.shape[axis]
+    dims = ["component" if dim == bands else dim for dim in array.dims]
+    coords = {name: coord for name, coord in array.coords.items() if bands not in coord.dims}
+    attrs = {key: of for key, of in array.attrs.items() if np.ndim(of) != 1 or len(of) != count}
+    result = sys.modules["xarray"].DataArray(values, coords, dims, array.name, attrs)
+    result.encoding = array.encoding
+    return result

@@ -93,9 +93,8 @@ class Placement:
                 yield stack.enter_context(ThreadExecutor(source, budget, device, progress))
                 return
             # Each tile under way may come to wait in this process.
-            tile_bytes = (
-                budget.tile_pixels(source, footprint) * source.result_bytes // source.pixels
-            )
+            per_pixel = source.result_bytes // source.pixels + footprint.extra
+            tile_bytes = budget.tile_pixels(source, footprint) * per_pixel
             lanes = Budget.of(self.limit, source, np, np, held).total // (3 * tile_bytes)
             yield stack.enter_context(
                 cluster.ClusterExecutor(source, budget, device, progress, client, lanes)

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,17 +21,16 @@ from gpunoise.backend.arrays import (
     to_host,
 )
 from gpunoise.engine.labelled import bare
+from gpunoise.engine.layer import Layer
 from gpunoise.engine.source import Source
 from gpunoise.engine.stored import buffers_of, copy_by_strips, is_dask, mapping_of
 from gpunoise.engine.tiling import Window
 from gpunoise.inputs import BANDS_LAST
-from gpunoise.io.axes import Axes
 from gpunoise.io.backing import files_behind, reads_from
-from gpunoise.io.labelled import is_dataarray, scene_of_dataarray
+from gpunoise.io.labelled import is_dataarray
 from gpunoise.io.lazy import Buffers, strips
-from gpunoise.io.metadata import Metadata, appended, history_key
-from gpunoise.io.scene import Scene
-from gpunoise.io.writing import Target, create
+from gpunoise.io.metadata import appended, history_key
+from gpunoise.io.writing import Target, create, plan
 
 Put = Callable[[Window, Array], None]
 """Stores the (rows, cols, bands) of a window."""
@@ -43,6 +43,9 @@ class Destination:
     """The bytes of them that it keeps in memory."""
     history, needs_floats = "", False
 
+    def __init__(self, layer: Layer) -> None:
+        self.layer = layer
+
     @property
     def buffers(self) -> Buffers:
         """As of a `Target`."""
@@ -50,37 +53,47 @@ class Destination:
 
     def describe(self, history: str, needs_floats: bool) -> None:
         """Is told, before the first window, how the result is made and if integers can hold it."""
-        self.history, self.needs_floats = history, needs_floats
+        self.history = self.layer.history(history)
+        self.needs_floats = needs_floats and not self.layer.is_derived
 
     def put(self, window: Window, values: Array) -> None:
+        raise NotImplementedError
+
+    def result(self) -> Any:
+        """What the call returns for it, once it is complete."""
         raise NotImplementedError
 
 
 class InMemory(Destination):
     """Gathers the windows of a result on the input's device. A single window is not copied."""
 
-    def __init__(self, source: Source) -> None:
-        self._source, self.held = source, source.result_bytes
+    def __init__(self, source: Source, layer: Layer | None = None) -> None:
+        super().__init__(layer or Layer(source))
+        self.held = source.pixels * self.layer.bytes_per_pixel
         self.cube: Array = None
 
     def put(self, window: Window, values: Array) -> None:
-        source = self._source
-        if values.shape == source.shape:
+        layer = self.layer
+        if values.shape == layer.shape:
             self.cube = values
             return
-        with device_of(source.arrays[0]):
+        with device_of(layer.source.arrays[0]):
             if self.cube is None:
-                self.cube = source.xp.empty(source.shape, source.result_dtype)
+                self.cube = layer.source.xp.empty(layer.shape, layer.dtype)
             self.cube[window] = move(values, self.cube)
+
+    def result(self) -> Any:
+        return self.layer.restore(self.cube, self.history, self.needs_floats)
 
 
 class _IntoArray(Destination):
-    """The caller's array or dataset, or a file's `Target`."""
+    """The caller's array or dataset, or a file's `Target`. The call returns it, or its `path`."""
 
-    def __init__(self, out: Any, source: Source) -> None:
-        self._out, self._mapping = out, mapping_of(out)
-        self._layout = BANDS_LAST if isinstance(out, Target) else source.layout
-        _check_array(out, source, self._layout.ordered(*source.shape))
+    def __init__(self, out: Any, layer: Layer, path: Any = None) -> None:
+        super().__init__(layer)
+        self._out, self._mapping, self._path = out, mapping_of(out), path
+        self._layout = BANDS_LAST if isinstance(out, Target) else layer.source.layout
+        _check_array(out, layer, self._layout.ordered(*layer.shape))
 
     @property
     def buffers(self) -> Buffers:
@@ -89,7 +102,10 @@ class _IntoArray(Destination):
     def describe(self, history: str, needs_floats: bool) -> None:
         super().describe(history, needs_floats)
         if isinstance(self._out, Target):
-            self._out.revise(history, needs_floats)
+            self._out.revise(self.history, self.needs_floats)
+
+    def result(self) -> Any:
+        return self._out if self._path is None else self._path
 
     def put(self, window: Window, values: Array) -> None:
         out, layout = self._out, self._layout
@@ -106,37 +122,64 @@ class _IntoArray(Destination):
                 out[index] = like(layout.from_cube(values[strip]), out)
 
 
+def buffers_of_all(destinations: Sequence[Destination]) -> Buffers:
+    """They are written, and then finished, one after another."""
+    return Buffers(*map(max, Buffers(), *(each.buffers for each in destinations)))
+
+
 @contextlib.contextmanager
-def opened(out: Any, source: Source, overwrite: bool, filled: bool) -> Iterator[Destination]:
-    """Check `out` before any work is done. A file appears only if the block ends well."""
-    if isinstance(out, str | os.PathLike):
-        like = replace(_scene_like(source, filled), sources=source.files)
-        with create(out, like, overwrite=overwrite) as target:
-            yield _IntoArray(target, source)
-        return
-    if isinstance(out, Target):
-        out.revise(sources=source.files)
-    yield (destination := _IntoArray(out, source))
-    if (attrs := getattr(out, "attrs", None)) is not None:  # of h5py, Zarr or xarray
-        key = history_key(map(str, attrs))
-        attrs[key] = appended(attrs.get(key), destination.history)
+def opened(
+    outs: Sequence[Any], layers: Sequence[Layer], overwrite: bool
+) -> Iterator[list[Destination]]:
+    """A destination for each layer, in memory if its `out` is None. All is checked before the work.
+
+    Files appear only if the block ends well.
+    """
+    pairs = list(zip(outs, layers, strict=True))
+    if len(given := [(out, layer) for out, layer in pairs if out is not None]) > 1:
+        _check_apart(given, overwrite)
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(_opened(out, layer, overwrite)) for out, layer in pairs]
 
 
-def _scene_like(source: Source, filled: bool) -> Scene:
-    """What the file is to be like. That of an array holds what the call would have returned."""
-    scene, layout = source.given, source.layout
-    dtype, nodata = source.result_dtype, source.reader.nodata
-    if is_dataarray(scene):
-        scene = scene_of_dataarray(scene, layout.channel_axis)
-        metadata = scene.metadata if nodata is None else replace(scene.metadata, nodata=nodata)
-        scene = replace(scene, dtype=dtype, metadata=metadata)
-    elif not isinstance(scene, Scene):
-        blank = np.broadcast_to(dtype.type(nodata or 0), source.shape)
-        scene = Scene(blank, dtype, Metadata(nodata=nodata), axes=Axes(layout.ordered(0, 1, 2)))
-    return replace(scene, mask=None) if filled else scene
+@contextlib.contextmanager
+def _opened(out: Any, layer: Layer, overwrite: bool) -> Iterator[Destination]:
+    if out is None:
+        yield InMemory(layer.source, layer)
+    elif isinstance(out, str | os.PathLike):
+        with create(out, layer.file_at(Path(out)), overwrite=overwrite) as target:
+            yield _IntoArray(target, layer, out)
+    else:
+        if isinstance(out, Target):
+            out.revise(sources=layer.source.files)
+        yield (destination := _IntoArray(out, layer))
+        if (attrs := getattr(out, "attrs", None)) is not None:  # of h5py, Zarr or xarray
+            key = history_key(map(str, attrs))
+            attrs[key] = appended(attrs.get(key), destination.history)
+            for key, value in layer.attributes.items():
+                attrs[key] = np.asarray(value).tolist()
 
 
-def _check_array(out: Any, source: Source, shape: tuple[int, ...]) -> None:
+def _check_apart(pairs: list[tuple[Any, Layer]], overwrite: bool) -> None:
+    """Refuse outputs of which one would replace another."""
+    files, arrays = list[Path](), []
+    for out, layer in pairs:
+        if isinstance(out, str | os.PathLike):
+            writer = plan(out, layer.file_at(Path(out)), None, overwrite)
+            files += {file.resolve() for file in writer.files}
+        else:
+            arrays.append(bare(out) if is_dataarray(out) else out)
+    if len(set(files)) < len(files) or any(_overlap(*two) for two in combinations(arrays, 2)):
+        raise ValueError("Two entries of out= share a file or an array. Give each its own.")
+
+
+def _overlap(one: Any, other: Any) -> bool:
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+        return bool(np.shares_memory(one, other))
+    return one is other
+
+
+def _check_array(out: Any, layer: Layer, shape: tuple[int, ...]) -> None:
     if not hasattr(out, "shape") or not hasattr(out, "__setitem__") or is_dask(out):
         raise TypeError(f"out= takes a path or a writable array, not a {type(out).__name__}.")
     if tuple(out.shape) != shape:
@@ -146,14 +189,14 @@ def _check_array(out: Any, source: Source, shape: tuple[int, ...]) -> None:
         holds_floats = dtype.kind == "f" or isinstance(out, Target)
     else:
         holds_floats = getattr(dtype, "is_floating_point", True)
-    if not holds_floats:
+    if layer.dtype.kind == "f" and not holds_floats:
         raise TypeError(
             f"out= holds {dtype}, which would cut the result's fractions off. Give an array of "
             "floats, or a file from io.create, which rounds."
         )
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError("out= is read-only. Open it for writing.")
-    if _shares_values(out, source):
+    if _shares_values(out, layer.source):
         raise ValueError("out= is the input, which is never modified. Give another array.")
 
 
