@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpunoise.cli import failures
@@ -10,17 +10,19 @@ from gpunoise.cli.job import Job, denoise_file
 from gpunoise.cli.settings import Settings
 from gpunoise.io import envi_names, formats, product_files
 from gpunoise.outputs import is_zarr
+from gpunoise.pipeline.layers import EXTRAS, wanted_extras
 
 
 def run(
     sources: Sequence[Path],
     output: str,
     ending: str | None,
-    residual: Path | None,
-    report: Path | None,
+    besides: Mapping[str, Path],
     settings: Settings,
 ) -> None:
+    """`besides` are the further outputs, by the names of their options."""
     settings.check()
+    wanted_extras(settings.method, **{name: name in besides for name in EXTRAS})
     target = Path(output)
     into_folder = _is_folder(target) or (output.endswith(("/", os.sep)) and not _is_file(target))
     if len(sources) == 1 and not _is_folder(sources[0]) and not into_folder:
@@ -28,11 +30,11 @@ def run(
             raise ValueError(
                 f"--format is for a folder OUT. The ending of {target} gives its format."
             )
-        denoise_file(Job(sources[0], target, residual, report), settings, [], choose_device=True)
+        denoise_file(Job(sources[0], target, besides), settings, [], choose_device=True)
         return
-    jobs = _jobs(_files(sources, settings.files), target, ending, residual, report)
+    jobs = _jobs(_files(sources, settings.files), target, ending, besides)
     settings = settings.on_chosen_device()
-    for folder in filter(None, (target, residual, report)):
+    for folder in (target, *besides.values()):
         folder.mkdir(parents=True, exist_ok=True)
     # No output may land on any input of the batch, nor on an earlier output.
     taken = [file for job in jobs for file in _belonging(job.source)]
@@ -106,18 +108,19 @@ def _jobs(
     files: Sequence[Path],
     folder: Path,
     ending: str | None,
-    residual: Path | None,
-    report: Path | None,
+    besides: Mapping[str, Path],
 ) -> list[Job]:
-    for name, path in {"OUT": folder, "--residual": residual, "--report": report}.items():
-        if path is not None and _is_file(path):
+    folders = {"OUT": folder} | {f"--{option}": path for option, path in besides.items()}
+    used: dict[Path, str] = {}
+    for name, path in folders.items():
+        if _is_file(path):
             raise ValueError(
                 f"With many files, or a folder, {name} must be a folder, and not {path}."
             )
-    if residual is not None and residual.resolve() == folder.resolve():
-        raise ValueError(
-            "--residual must be another folder than OUT, since the names are the same."
-        )
+        if name != "--report" and (other := used.setdefault(path.resolve(), name)) != name:
+            raise ValueError(
+                f"{name} must be another folder than {other}, since the names are the same."
+            )
     if ending is not None:
         ending = "." + {"envi": "hdr", "geotiff": "tif", "netcdf": "nc"}.get(
             ending.lower(), ending.lower().lstrip(".")
@@ -130,13 +133,10 @@ def _jobs(
         # JPEG would put errors of its own in place of the noise.
         own = stem + ".png" if file.suffix.lower() in (".jpg", ".jpeg") else file.name
         name = stem + ending if ending else own
-        removed = stem + ".tif" if formats.is_picture(Path(name)) else name
-        jobs.append(
-            Job(
-                file,
-                folder / name,
-                residual and residual / removed,
-                report and report / f"{name}.html",
-            )
-        )
+        cube = stem + ".tif" if formats.is_picture(Path(name)) else name
+        further = {
+            option: path / (f"{name}.html" if option == "report" else cube)
+            for option, path in besides.items()
+        }
+        jobs.append(Job(file, folder / name, further))
     return jobs

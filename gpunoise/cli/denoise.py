@@ -11,6 +11,7 @@ EXAMPLES = """\b
 Examples:
   gpunoise denoise flight.hdr clean.hdr
   gpunoise denoise flight.hdr try.tif --window 1000:1500,: --report try.html
+  gpunoise denoise flight.hdr clean.hdr --std errors.hdr --repairs flags.hdr
   gpunoise denoise scenes.mat clean.mat --variable HSim --dtype float32
   gpunoise denoise flights/ cleaned/ --model sensor.npz --max-memory 8GB
 
@@ -56,6 +57,16 @@ def denoise(
     residual: Annotated[
         Path | None, options.text("FILE", "Save what was removed. For a folder OUT, name a folder.")
     ] = None,
+    std: Annotated[
+        Path | None, options.text("FILE", "Save each value's standard error. Or name a folder.")
+    ] = None,
+    repairs: Annotated[
+        Path | None,
+        options.text(
+            "FILE",
+            "Save flags: 1 impulse, 2 stuck, 4 dead line, 8 stripe, 16 filled. Or name a folder.",
+        ),
+    ] = None,
     report: Annotated[
         Path | None, options.text("FILE", "Save an HTML report. For a folder OUT, name a folder.")
     ] = None,
@@ -88,4 +99,6 @@ def denoise(
         overwrite=overwrite,
         dtype=dtype,
     )
-    batch.run(sources, output, format, residual, report, settings)
+    named = {"residual": residual, "std": std, "repairs": repairs, "report": report}
+    besides = {option: path for option, path in named.items() if path is not None}
+    batch.run(sources, output, format, besides, settings)

@@ -1,34 +1,34 @@
-"""Denoising one file or product into another, with its residual and its report."""
+"""Denoising one file or product into another, with all that is asked for besides."""
 
 import contextlib
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import gpunoise
 from gpunoise import io
-from gpunoise.cli import describe, residual, terminal
+from gpunoise.cli import besides, describe, terminal
 from gpunoise.cli.failures import printable
 from gpunoise.cli.settings import Settings
 from gpunoise.io import Scene, Target
-from gpunoise.io.formats import format_to_write, is_picture
+from gpunoise.io.formats import format_to_write
 from gpunoise.io.writing import plan
 from gpunoise.outputs import check_output, replacing
 from gpunoise.pipeline import Findings
 from gpunoise.progress import Progress
-from gpunoise.report.samples import Samples
+from gpunoise.report.recording import Recording
 
 
 @dataclass(frozen=True)
 class Job:
     source: Path
     output: Path
-    residual: Path | None
-    report: Path | None
+    besides: Mapping[str, Path]
+    """The further outputs, by the names of their options."""
 
 
 class _Cube(NamedTuple):
@@ -44,7 +44,7 @@ class _Cube(NamedTuple):
 class _Done(NamedTuple):
     found: Findings
     target: Target
-    samples: Samples | None
+    recording: Recording | None
     seconds: float
 
 
@@ -60,8 +60,8 @@ def denoise_file(
     for cube, done in zip(cubes, _denoise_all(cubes, settings), strict=True):
         cautions += (own := describe.rounding_cautions(done.found.rounding, done.target))
         _tell(cube, done)
-        if cube.job.report is not None:
-            _write_report(cube, cube.job.report, done, own)
+        if done.recording is not None:
+            _write_report(cube, done, done.recording, own)
     print(f"Time:   {time.perf_counter() - started:.2f} s", flush=True)
     for caution in cautions:
         print(f"Warning: {caution}", file=sys.stderr)
@@ -84,13 +84,14 @@ def _cubes(job: Job, settings: Settings) -> list[_Cube]:
     together = in_one_file and format_to_write(job.output, scenes[0]).holds_several
     cubes = []
     for name, scene in zip(names, scenes, strict=True):
-        output, removed, report = (
-            path and path.with_stem(f"{path.stem}_{name}")
-            for path in (job.output, job.residual, job.report)
-        )
-        own = Job(job.source, job.output if together or not output else output, removed, report)
+        output = job.output if together else _named(job.output, name)
+        own = Job(job.source, output, {key: _named(at, name) for key, at in job.besides.items()})
         cubes.append(_Cube(name, scene, own, settings.for_scene(scene)))
     return cubes
+
+
+def _named(path: Path, cube: str) -> Path:
+    return path.with_stem(f"{path.stem}_{cube}")
 
 
 def _names(scenes: Sequence[Scene]) -> list[str]:
@@ -114,15 +115,14 @@ def _check_outputs(cubes: Sequence[_Cube], settings: Settings, taken: Sequence[P
     for path, likes in _by_output(cubes).items():
         files += plan(path, likes, settings.dtype, overwrite).files
     for _, scene, job, _ in cubes:
-        if job.residual is not None:
-            if is_picture(job.residual):
-                raise ValueError("A picture cannot hold what was removed. End --residual in .tif.")
-            files += plan(job.residual, residual.residual_of(scene), None, overwrite).files
-        if job.report is not None:
-            if job.report.suffix.lower() not in (".html", ".htm"):
-                raise ValueError(f"The report is a web page. End {job.report} in .html.")
-            check_output(job.report, overwrite, scene.files)
-            files.append(job.report)
+        for option, path in job.besides.items():
+            if option in besides.CUBES:
+                files += plan(path, besides.scene_like(option, path, scene), None, overwrite).files
+                continue
+            if path.suffix.lower() not in (".html", ".htm"):
+                raise ValueError(f"The report is a web page. End {path} in .html.")
+            check_output(path, overwrite, scene.files)
+            files.append(path)
     inputs = (file for cube in cubes for file in cube.scene.files)
     used = {file.resolve() for file in (*taken, *inputs)}
     for file in files[::-1]:
@@ -135,34 +135,41 @@ def _check_outputs(cubes: Sequence[_Cube], settings: Settings, taken: Sequence[P
 def _denoise_all(cubes: Sequence[_Cube], settings: Settings) -> list[_Done]:
     """No output appears until every cube is done."""
     with terminal.progress_bar() as progress, contextlib.ExitStack() as stack:
-        residuals: list[Target | None] = [None] * len(cubes)
-        for at, (_, scene, job, _) in enumerate(cubes):
-            if job.residual is not None:
-                removed = io.create(
-                    job.residual, residual.residual_of(scene), None, settings.overwrite
-                )
-                residuals[at] = stack.enter_context(removed)
+        further = [
+            besides.create(cube.job.besides, cube.scene, settings.overwrite, stack)
+            for cube in cubes
+        ]
         targets = []
         for path, likes in _by_output(cubes).items():
             targets += stack.enter_context(
                 io.create_all(path, likes, settings.dtype, settings.overwrite)
             )
-        done = [_denoise(*each, progress) for each in zip(cubes, targets, residuals, strict=True)]
+        done = [_denoise(*each, progress) for each in zip(cubes, targets, further, strict=True)]
         progress("Saving", 0, 0)
     return done
 
 
-def _denoise(cube: _Cube, target: Target, removed: Target | None, progress: Progress) -> _Done:
-    started, found, samples = time.perf_counter(), list[Findings](), None
+def _denoise(cube: _Cube, target: Target, files: dict[str, Target], progress: Progress) -> _Done:
+    scene, settings, method = cube.scene, cube.settings, cube.settings.configured
+    started, found, recording = time.perf_counter(), list[Findings](), None
+    if "report" in cube.job.besides:
+        recording = Recording(scene, method.fills_gaps)
+        if not method.reports_noise:
+            model = gpunoise.fit(scene, progress=progress, **settings.where)
+            recording.begin(model.noise, model.decomposition)
+
+    def on_fit(findings: Findings) -> None:
+        found.append(findings)
+        if recording is not None and findings.noise and findings.decomposition:
+            recording.begin(findings.noise, findings.decomposition)
+
+    if (removed := files.get("residual")) is not None:
+        besides.follow_with_residual(removed, target, scene)
+    outputs = besides.outputs(target, files, recording, method.extras)
+    settings.denoise(scene, progress=progress, on_fit=on_fit, **outputs)
     if removed is not None:
-        residual.follow(removed, target, cube.scene)
-    if cube.job.report is not None:
-        samples = Samples(cube.scene, cube.settings.configured.fills_gaps)
-        target.watchers.append(lambda window, values, stored: samples.record(window, values))
-    cube.settings.denoise(cube.scene, out=target, progress=progress, on_fit=found.append)
-    if removed is not None:
-        removed.revise(f"{found[0].history}: what was removed")
-    return _Done(found[0], target, samples, time.perf_counter() - started)
+        removed.revise(f"{found[0].history}: {besides.CUBES['residual']}")
+    return _Done(found[0], target, recording, time.perf_counter() - started)
 
 
 def _tell(cube: _Cube, done: _Done) -> None:
@@ -179,24 +186,22 @@ def _tell(cube: _Cube, done: _Done) -> None:
             f"Pass --dtype {scene.dtype} to round."
         )
     _say_saved(cube.job.output, f", {terminal.describe_shape(scene.shape)} {dtype}")
-    if cube.job.residual is not None:
-        _say_saved(cube.job.residual, ", what was removed")
+    for option, path in cube.job.besides.items():
+        if option in besides.CUBES:
+            _say_saved(path, f", {besides.CUBES[option]}")
 
 
-def _write_report(cube: _Cube, path: Path, done: _Done, cautions: list[str]) -> None:
+def _write_report(cube: _Cube, done: _Done, recording: Recording, cautions: list[str]) -> None:
     from gpunoise.report import page
 
-    (name, scene, job, settings), (found, target, samples, seconds) = cube, done
-    assert samples is not None
-    noise = found.noise or gpunoise.fit(scene, **settings.where).noise
+    (name, scene, job, settings), (found, target, _, seconds) = cube, done
+    path = job.besides["report"]
     method = settings.method + f" in {found.tiles} tiles" * (found.tiles > 1)
     run = page.Run(
         title=f"{job.source.name} {name}".strip(),
         summary=f"Denoised by {method}, into {job.output.name} ({target.dtype}).",
-        scene=scene,
-        samples=samples,
-        noise=noise,
-        findings=describe.findings(scene, found._replace(noise=noise)),
+        recording=recording,
+        findings=describe.findings(scene, found._replace(noise=recording.noise)),
         cautions=cautions,
         facts=describe.scene(scene, values=False) | {"Made by": found.history},
         seconds=seconds,

@@ -49,7 +49,7 @@ class Pipeline:
     @property
     def layers(self) -> list[Layer]:
         """What the last pass gives."""
-        kinds = Layer, *(EXTRAS[name] for name in self.extras)
+        kinds: list[type[Layer]] = [Layer, *(EXTRAS[name] for name in self.extras)]
         return [kind(self.source, self.method.fills_gaps) for kind in kinds]
 
     def footprint(self, denoiser: TileDenoiser | None = None) -> Footprint:

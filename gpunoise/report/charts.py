@@ -14,6 +14,7 @@ from gpunoise.backend.arrays import HostArray
 from gpunoise.report.pictures import data_url
 
 _AFTER, _BEFORE, _REMOVED, _KEPT = "#0b62a4", "#a3a9b0", "#c2571a", "#eceef0"
+_LEFT = "#2b8a57"
 _STYLE: Any = {
     "font.size": 9,
     "axes.formatter.useoffset": False,
@@ -61,18 +62,56 @@ class Spectrum:
 
 
 @matplotlib.rc_context(_STYLE)
-def curve(spectrum: Spectrum, values: HostArray, label: str) -> str:
-    figure = Figure(figsize=(5.6, 3), layout="constrained")
-    axes = figure.subplots()
-    spectrum.draw(axes, values, color=_AFTER, linewidth=1.2)
+def curve(spectrum: Spectrum, values: HostArray, label: str, left: HostArray | None = None) -> str:
+    """A value for each band, and the error that is `left` if they are the noise."""
+    figure, axes = _one_chart(spectrum.label, label)
+    spectrum.draw(axes, values, color=_AFTER, linewidth=1.2, label="Noise")
+    if left is not None:
+        spectrum.draw(axes, left, color=_LEFT, linewidth=1.2, label="Error left")
+        axes.legend(frameon=False)
     spectrum.frame(axes)
-    shown = values[~spectrum.idle & np.isfinite(values)]
+    shown = np.stack([values, values if left is None else left])[:, ~spectrum.idle]
+    shown = shown[np.isfinite(shown)]
     if shown.size and shown.min() > 0 and shown.max() > 20 * np.median(shown):
-        axes.set_yscale("log")
-        axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
+        _logarithmic(axes)
     elif not (shown < 0).any():
         axes.set_ylim(0, 1.08 * shown.max() if shown.any() else 1)
-    axes.set(xlabel=spectrum.label, ylabel=label)
+    return _svg(figure)
+
+
+@matplotlib.rc_context(_STYLE)
+def bias(spectrum: Spectrum, means: HostArray, sigma: HostArray, label: str) -> str:
+    """The `means` of what was removed, between lines that give them a scale."""
+    figure, axes = _one_chart(spectrum.label, label)
+    for share, name in ((0.1, "±0.1 σ"), (-0.1, None)):
+        spectrum.draw(axes, share * sigma, color=_BEFORE, linewidth=0.9, label=name)
+    spectrum.draw(axes, means, color=_REMOVED, linewidth=1.1, label="Mean removed")
+    spectrum.frame(axes)
+    axes.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return _svg(figure)
+
+
+@matplotlib.rc_context(_STYLE)
+def scree(ratios: HostArray) -> str:
+    """Each component's signal-to-noise ratio."""
+    figure, axes = _one_chart("Component", "SNR (standard deviation / σ)")
+    axes.plot(np.where(ratios > 0, ratios, np.nan), "o-", color=_AFTER, linewidth=1, markersize=3.5)
+    axes.axhline(1, color=_BEFORE, linewidth=1, linestyle="--", label="The noise of one pixel")
+    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
+    axes.legend(frameon=False)
+    _logarithmic(axes)
+    return _svg(figure)
+
+
+@matplotlib.rc_context(_STYLE)
+def shapes(spectrum: Spectrum, spectra: HostArray) -> str:
+    """Up to three principal `spectra`, each scaled to a peak of 1."""
+    figure, axes = _one_chart(spectrum.label, "Spectrum, scaled to its peak")
+    for at, (values, colour) in enumerate(zip(spectra, (_AFTER, _REMOVED, _LEFT), strict=False)):
+        scaled = values / (np.abs(values).max() or 1)
+        spectrum.draw(axes, scaled, color=colour, linewidth=1.1, label=f"Component {at}")
+    spectrum.frame(axes)
+    axes.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return _svg(figure)
 
 
@@ -91,6 +130,16 @@ def spectra(spectrum: Spectrum, before: HostArray, after: HostArray, labels: Seq
     upper.legend(frameon=False)
     lower.set(xlabel=spectrum.label, ylabel="Removed")
     return _svg(figure)
+
+
+def _one_chart(across: str, up: str) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(5.6, 3), layout="constrained")
+    return figure, figure.add_subplot(xlabel=across, ylabel=up)
+
+
+def _logarithmic(axes: Any) -> None:
+    axes.set_yscale("log")
+    axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
 
 
 def _svg(figure: Figure) -> str:

@@ -1,6 +1,7 @@
 """The little of a scene that is kept, before and after, while it streams by."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import uniform_filter
@@ -8,7 +9,7 @@ from scipy.ndimage import uniform_filter
 from gpunoise.backend.arrays import HostArray
 from gpunoise.inputs import result_dtype
 from gpunoise.io import Scene
-from gpunoise.io.lazy import Window, as_range, as_slice
+from gpunoise.io.lazy import Window, as_slice
 from gpunoise.io.metadata import DEFAULT_BANDS, as_number, split_list
 from gpunoise.io.scene import equals
 
@@ -37,14 +38,23 @@ class Sample:
             self.before[:, :, at : at + count] = values
             self.before[:, :, at : at + count][scene.missing_in(window, values)] = np.nan
         self.after = self.before.copy()
+        self.repaired = np.zeros(self.before.shape, bool)
 
-    def record(self, window: Window, values: HostArray) -> None:
+    def _part_of(self, window: Window, values: HostArray) -> tuple[Any, HostArray]:
+        """Where `window` meets the sample, and its `values` there."""
         inside, places = [], []
         for own, part in zip((self.rows, self.cols, self.bands), window, strict=True):
             indices = np.asarray(own)
-            inside.append(np.flatnonzero(np.isin(indices, as_range(part))))
-            places.append((indices[inside[-1]] - part.start) // part.step)
-        at, picked = np.ix_(*inside), values[np.ix_(*places)]
+            inside.append(np.flatnonzero(np.isin(indices, range(part.start, part.stop))))
+            places.append(indices[inside[-1]] - part.start)
+        return np.ix_(*inside), values[np.ix_(*places)]
+
+    def record_repairs(self, window: Window, flags: HostArray) -> None:
+        at, picked = self._part_of(window, flags)
+        self.repaired[at] = picked > 0
+
+    def record(self, window: Window, values: HostArray) -> None:
+        at, picked = self._part_of(window, values)
         absent = np.isnan(self.before[at])
         if self.filled:
             absent &= ~np.isfinite(picked) | (
@@ -55,6 +65,12 @@ class Sample:
     @property
     def removed(self) -> HostArray:
         return self.before - self.after
+
+    @property
+    def place(self) -> str:
+        """In words, for a sample that is not thinned."""
+        (top, left), (rows, cols, _) = self.corner, self.before.shape
+        return f"rows {top} to {top + rows - 1} and columns {left} to {left + cols - 1}"
 
 
 class Samples:
