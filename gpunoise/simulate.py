@@ -34,6 +34,7 @@ class _Draw:
     clean: Array
     sigma: float
     speckle_variance: float
+    photons: float
     seed: int | None
 
     def __post_init__(self) -> None:
@@ -85,6 +86,14 @@ class _Draw:
         chance, limit = self.uniform(noisy.shape), xp.asarray(share, dtype=noisy.dtype)
         return xp.where(chance < limit, (chance < limit / 2).astype(noisy.dtype), noisy)
 
+    def soft_mixed(self) -> Array:
+        """`mixed` and then read noise, so that no fault repeats an exact value."""
+        return self.mixed() + self.sigma * self.normal()
+
+    def poisson(self) -> Array:
+        means = self.photons * self.xp.nan_to_num(self.clean)
+        return self.per_element.poisson(means).astype(self.clean.dtype) / self.photons
+
     def speckle(self) -> Array:
         width = math.sqrt(12 * self.speckle_variance)
         return self.clean * (1 + width * (self.uniform(self.clean.shape) - 0.5))
@@ -106,11 +115,27 @@ class _Draw:
         return self.xp.where(self.uniform(self.clean.shape) < 0.5, self.gaussian(), self.speckle())
 
     def correlated(self) -> Array:
-        noise, correlation = self.normal(), 0.5
-        for band in range(1, noise.shape[2]):
-            noise[:, :, band] *= math.sqrt(1 - correlation**2)
-            noise[:, :, band] += correlation * noise[:, :, band - 1]
-        return self.clean + self.sigma * noise
+        return self.clean + self.sigma * _share_between_bands(self.normal())
+
+    def camera(self) -> Array:
+        """Read and shot noise, which demosaicing has spread over neighbouring pixels and bands."""
+        rows, cols, bands = self.clean.shape
+        white = self.per_element.standard_normal(
+            (rows + 2, cols + 2, bands), dtype=self.clean.dtype
+        )
+        # Bilinear interpolation's kernel, 1 2 1, along each axis. Its norm is 6.
+        down = white[:-2] + 2 * white[1:-1] + white[2:]
+        grain = (down[:, :-2] + 2 * down[:, 1:-1] + down[:, 2:]) / 6
+        level = self.sigma * self.xp.sqrt(0.25 + 1.5 * self.clean)  # `sigma` at mid-grey
+        return self.clean + level * _share_between_bands(grain)
+
+
+def _share_between_bands(noise: Array, correlation: float = 0.5) -> Array:
+    """Make `noise` first-order autoregressive along its bands, in place, at the same variance."""
+    for band in range(1, noise.shape[2]):
+        noise[:, :, band] *= math.sqrt(1 - correlation**2)
+        noise[:, :, band] += correlation * noise[:, :, band - 1]
+    return noise
 
 
 _NOISES: dict[str, Callable[[_Draw], Array]] = {
@@ -124,8 +149,11 @@ _NOISES: dict[str, Callable[[_Draw], Array]] = {
     "gaussian-speckle": _Draw.gaussian_speckle,
     "correlated": _Draw.correlated,
     "resampled": _Draw.gaussian,
+    "poisson": _Draw.poisson,
+    "camera": _Draw.camera,
+    "soft-mixed": _Draw.soft_mixed,
 }
-_SIGMAS = {"faint": 0.01, "clipped": 0.15, "truncated": 0.15}
+_SIGMAS = {"faint": 0.01, "clipped": 0.15, "truncated": 0.15, "camera": 0.03, "soft-mixed": 0.01}
 CASES = tuple(_NOISES)
 """The names that `noise_case` takes."""
 
@@ -137,14 +165,17 @@ def noise_case(
     seed: int | None = None,
     sigma: float | None = None,
     speckle_variance: float = 0.1,
+    photons: float = 30,
     interpolation: str = "nearest",
     channel_axis: int | None = None,
 ) -> Simulation:
     """Scale each band of `cube` to [0, 1], add the noise named `case`, and return both cubes.
 
     `sigma` is the Gaussian deviation: by default 0.01 for "faint", 0.15 for "clipped" and
-    "truncated", else 0.05. "non-iid" and "mixed" draw their own for each band. `interpolation`,
-    "nearest" or "bilinear", is how "resampled" turns both cubes by 20°.
+    "truncated", 0.03 at mid-grey for "camera", else 0.05. "non-iid" and "mixed" draw their own for
+    each band, and "soft-mixed" adds `sigma`, by default 0.01, after the faults of "mixed".
+    `photons` is the mean count at a band's brightest value for "poisson", whose counts are divided
+    by it. `interpolation`, "nearest" or "bilinear", is how "resampled" turns both cubes by 20°.
     """
     if case not in _NOISES:
         raise ValueError(f"Unknown noise case {case!r}. Choose one of: {', '.join(CASES)}.")
@@ -157,13 +188,19 @@ def noise_case(
             "sigma and speckle_variance must lie between 0 and 10, as the bands are scaled to "
             "[0, 1]. Divide a deviation in 8-bit counts by 255."
         )
+    if not 0 < photons <= 1e12:
+        raise ValueError(
+            f"photons must be above 0 and at most 1e12, not {photons!r}. It is the mean count at a "
+            "band's brightest value."
+        )
     source = Source.of(cube, channel_axis)
     checked = source.read().cube
     with device_of(checked.values):
         clean, has_gaps = _scale_bands(checked)
-        noisy = _NOISES[case](_Draw(clean, float(sigma), float(speckle_variance), seed))
+        draw = _Draw(clean, float(sigma), float(speckle_variance), float(photons), seed)
+        noisy = _NOISES[case](draw)
         if has_gaps:
-            noisy += 0 * clean  # impulses must not land where data is missing
+            noisy += 0 * clean  # impulses and counts must not land where data is missing
         if case == "resampled":
             clean, noisy = (_rotate(part, 20, interpolation) for part in (clean, noisy))
         return Simulation(source.restore(clean), source.restore(noisy))

@@ -42,6 +42,19 @@ def test_every_method_is_scored_on_the_same_draw(run, cube):
     assert imread("f.png").std() > 0.1
 
 
+@pytest.mark.parametrize(
+    ("case", "setting", "value"),
+    [("poisson", "photons", 8), ("camera", "sigma", 0.06), ("soft-mixed", "sigma", 0.02)],
+)
+def test_the_noises_of_real_sensors_take_their_settings(run, cube, case, setting, value):
+    assert (
+        run(f"compare in.npy --case {case} --{setting} {value} --method auto --csv t.csv")[0] == 0
+    )
+    clean, noisy = gn.simulate.noise_case(cube, case, seed=0, **{setting: value})
+    expected = [gn.metrics.mpsnr(clean, each) for each in (noisy, gn.denoise(noisy))]
+    assert [float(row["mpsnr_db"]) for row in table().values()] == pytest.approx(expected, rel=1e-5)
+
+
 def test_fill_and_empty_bands_do_not_change_the_scores(run, cube):
     damaged = np.pad(cube, ((8, 0), (0, 0), (0, 0)), constant_values=-9999)
     damaged[:, :, 6] = np.nan
@@ -73,6 +86,7 @@ def test_a_picture_has_no_spectral_angle(run, cube):
         ("--case snow", "Unknown noise case"),
         ("--band 12", "not among 0 to 11"),
         ("--sigma 25", "Divide a deviation in 8-bit counts by 255"),
+        ("--case poisson --photons 0", "photons must be above 0"),
         ("--csv in.npy --overwrite", "is the input"),
         ("--csv f.png --figure f.png", "its own file"),
         ("--figure f.txt", ".png"),

@@ -61,6 +61,35 @@ def test_mixed(draw):
         assert columns.max() <= 0.15 * 80
 
 
+@pytest.mark.parametrize(("options", "sigma"), [({}, 0.01), ({"sigma": 0.002}, 0.002)])
+def test_soft_mixed_has_the_faults_of_mixed_and_repeats_no_value(draw, options, sigma):
+    hard, soft = draw("mixed")[1], draw("soft-mixed", **options)[1]
+    stuck = (hard == 0) | (hard == 1)
+    for where in (stuck, ~stuck):
+        assert np.std((soft - hard)[where]) == pytest.approx(sigma, rel=0.03)
+    assert np.unique(soft).size == soft.size
+
+
+@pytest.mark.parametrize(("options", "photons"), [({}, 30), ({"photons": 0.5}, 0.5)])
+def test_poisson(draw, options, photons):
+    means, counts = (photons * cube for cube in draw("poisson", **options))
+    np.testing.assert_allclose(counts, np.rint(counts), atol=1e-9)
+    assert counts.min() == 0
+    for part in (means < 0.3 * photons, means > 0.6 * photons):
+        assert counts[part].mean() == pytest.approx(means[part].mean(), rel=0.05)
+        assert np.var((counts - means)[part]) == pytest.approx(means[part].mean(), rel=0.05)
+
+
+def test_camera_noise_rises_with_brightness_and_is_shared(draw):
+    clean, noisy = draw("camera")
+    grain = (noisy - clean) / (0.03 * np.sqrt(0.25 + 1.5 * clean))
+    for part in (clean < 0.3, clean > 0.6):
+        assert grain[part].std() == pytest.approx(1, rel=0.05)
+    for axis, correlation in enumerate((2 / 3, 2 / 3, 0.5)):
+        lines = np.moveaxis(grain, axis, 0)
+        assert np.mean(lines[1:] * lines[:-1]) == pytest.approx(correlation, abs=0.03)
+
+
 def test_speckle(draw):
     clean, noisy = draw("speckle")
     ratio = noisy[clean > 0] / clean[clean > 0] - 1
@@ -93,3 +122,6 @@ def test_bad_requests():
         noise_case(np.ones((3, 3)), "pink")
     with pytest.raises(ValueError, match="by 255"):
         noise_case(np.ones((3, 3)), sigma=25)
+    for photons in (0, -1, np.nan, np.inf):
+        with pytest.raises(ValueError, match="photons must be above 0"):
+            noise_case(np.ones((3, 3)), "poisson", photons=photons)

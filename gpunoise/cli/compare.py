@@ -15,7 +15,7 @@ def compare(
         Path, typer.Argument(metavar="CUBE", help=f"A clean cube or picture: {options.FORMATS}.")
     ],
     case: Annotated[
-        str, typer.Option(help="The noise to add, such as speckle or mixed.")
+        str, typer.Option(help="The noise to add, such as mixed, poisson or camera.")
     ] = "gaussian",
     methods: Annotated[
         list[str] | None,
@@ -27,6 +27,9 @@ def compare(
         float | None, typer.Option(help="Of the Gaussian noise, for bands scaled to [0, 1].")
     ] = None,
     speckle_variance: Annotated[float, typer.Option(help="Of the speckle's factor.")] = 0.1,
+    photons: Annotated[
+        float, typer.Option(help="For poisson: the mean count at a band's brightest value.")
+    ] = 30,
     seed: Annotated[int, typer.Option(min=0, help="Fixes the noise that is drawn.")] = 0,
     csv: Annotated[Path | None, typer.Option(help="Save the table here, as CSV.")] = None,
     figure: Annotated[
@@ -59,7 +62,13 @@ def compare(
             raise ValueError(f"--csv and --figure both name {csv}. Give each its own file.")
     cube, numbers = comparison.measurements(scene), scene.band_numbers
     clean, noisy = gpunoise.simulate.noise_case(
-        cube, case, seed=seed, sigma=sigma, speckle_variance=speckle_variance, channel_axis=2
+        cube,
+        case,
+        seed=seed,
+        sigma=sigma,
+        speckle_variance=speckle_variance,
+        photons=photons,
+        channel_axis=2,
     )
     shown, chosen = comparison.choose_band(clean, band, numbers), terminal.choose_device(device)
     scores = [comparison.score(comparison.NOISY, clean, noisy, shown)]
