@@ -5,12 +5,21 @@ from scipy.ndimage import gaussian_filter1d
 
 import gpunoise as gn
 from bench import peers
-from bench.context import SCENES, SEEDS
+from bench.context import SCENES, SEEDS, SENSOR_CASES
 from bench.methods import EFFORTS
-from gpunoise.backend.arrays import to_host
 
 RESAMPLED = ("nearest", "bilinear")
-CASES = ("faint", "gaussian", "non-iid", "mixed", "speckle", "clipped", "correlated", *RESAMPLED)
+CASES = (
+    "faint",
+    "gaussian",
+    "non-iid",
+    "mixed",
+    "speckle",
+    "clipped",
+    "correlated",
+    *RESAMPLED,
+    *SENSOR_CASES,
+)
 
 
 def simulate(scene, case, seed):
@@ -19,16 +28,12 @@ def simulate(scene, case, seed):
     return gn.simulate.noise_case(scene, case, seed=seed)
 
 
-def denoised(context, noisy, **options):
-    return to_host(gn.denoise(context.xp.asarray(noisy), **options))
-
-
 def cubes(context):
     """MPSNR in dB: our mean and least of three draws, then all on the first draw. * is tuned."""
     for name, scene in context.cubes(*SCENES):
         for case in CASES:
             draws = [simulate(scene, case, seed) for seed in SEEDS]
-            ours = [gn.metrics.mpsnr(clean, denoised(context, noisy)) for clean, noisy in draws]
+            ours = [gn.metrics.mpsnr(clean, context.denoised(noisy)) for clean, noisy in draws]
             row = {"Scene": name, "Case": case, "Mean": np.mean(ours), "Least": min(ours)}
             yield row | {"First": ours[0]} | ({} if context.on_gpu else rivals(*draws[0]))
 
@@ -50,7 +55,7 @@ def noise_levels_and_impulses(context):
     """The fitted σ over the true one (median band, worst draw), and dB lost to random impulses."""
     for name, scene in context.cubes(*SCENES):
         row, losses = {"Scene": name}, []
-        for case in ("faint", "correlated", *RESAMPLED):
+        for case in ("faint", "correlated", *RESAMPLED, "poisson", "camera"):
             ratios = [
                 np.median(gn.fit_noise(noisy).sigma / np.nanstd(noisy - clean, axis=(0, 1)))
                 for clean, noisy in (simulate(scene, case, seed) for seed in SEEDS)
@@ -63,7 +68,7 @@ def noise_levels_and_impulses(context):
             random = np.random.default_rng(seed).random(noisy.shape, np.float32)
             both = noisy, np.where(impulses, random, noisy)
             losses.append(
-                np.subtract(*(gn.metrics.mpsnr(clean, denoised(context, y)) for y in both))
+                np.subtract(*(gn.metrics.mpsnr(clean, context.denoised(y)) for y in both))
             )
         yield row | {"Random impulses, worst loss": max(losses)}
 
@@ -71,7 +76,7 @@ def noise_levels_and_impulses(context):
 def harm(context):
     """Output against input with no noise added, in dB, and the least share of a planted signal."""
     for name, scene in context.cubes(*SCENES):
-        row = {"Scene": name, "As it is": gn.metrics.mpsnr(scene, denoised(context, scene))}
+        row = {"Scene": name, "As it is": gn.metrics.mpsnr(scene, context.denoised(scene))}
         clean, noisy = simulate(scene, "gaussian", SEEDS[0])
         (rows, cols, bands), rng = clean.shape, np.random.default_rng(0)
         spectra = clean.reshape(-1, bands) - clean.mean(axis=(0, 1))
@@ -91,7 +96,7 @@ def harm(context):
                 planted[top : top + side, left : left + side] = (
                     0.75 * spectrum / np.linalg.norm(spectrum)
                 )
-                kept = denoised(context, noisy + planted) - clean
+                kept = context.denoised(noisy + planted) - clean
                 shares.append(float(np.sum(kept * planted) / np.sum(planted**2)))
             row[kind] = min(shares)
         yield row
@@ -100,7 +105,7 @@ def harm(context):
 def pictures(context):
     """Mean PSNR on Set12: blind, against `bm3d` with the true σ."""
     originals = context.pictures()
-    contenders = {"Ours": lambda noisy, sigma: denoised(context, noisy)}
+    contenders = {"Ours": lambda noisy, sigma: context.denoised(noisy)}
     if peers.installed("bm3d") and not context.on_gpu:
         import bm3d
 
@@ -122,7 +127,7 @@ def efforts(context):
         for case in ("faint", "gaussian"):
             draws = (simulate(scene, case, SEEDS[0]) for scene in scenes)
             row[case] = np.mean(
-                [gn.metrics.mpsnr(x, denoised(context, y, effort=effort)) for x, y in draws]
+                [gn.metrics.mpsnr(x, context.denoised(y, effort=effort)) for x, y in draws]
             )
         yield row
 

@@ -8,12 +8,18 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+import gpunoise as gn
 from gpunoise.backend import cuda
+from gpunoise.backend.arrays import to_host
 from gpunoise.backend.threads import thread_count
 from tests.scenes import landscape
 
 SCENES = ("jasper_ridge", "reno", "samson", "cave")
 SEEDS = (11, 12, 13)
+HARM_SEEDS = range(1080)
+"""Thirty draws of each scene under each noise."""
+SENSOR_CASES = ("poisson", "camera", "soft-mixed")
+"""The simulated noises that imitate real sensors."""
 
 
 def existing_folder(text):
@@ -38,6 +44,7 @@ def mirrored(scene, rows, cols):
 class Context:
     xp: Any
     data: Path | None
+    harm_seeds: range = HARM_SEEDS
 
     @classmethod
     def of(cls, options):
@@ -55,6 +62,10 @@ class Context:
     @property
     def hardware(self):
         return cuda.device_name() if self.on_gpu else f"CPU, {thread_count()} threads"
+
+    def denoised(self, noisy, **options):
+        """The default method's result, computed on the device and brought to the host."""
+        return to_host(gn.denoise(self.xp.asarray(noisy), **options))
 
     def cubes(self, *names):
         """Those of the named real scenes that the data folder holds."""

@@ -75,7 +75,9 @@ def pure_noise(context):
 
 def cube_error(context):
     """Median over bands of the error in percent, against each band's drawn noise."""
-    for (name, scene), case in product(context.cubes(*SCENES), ("faint", "non-iid")):
+    for (name, scene), case in product(
+        context.cubes(*SCENES), ("faint", "non-iid", "poisson", "camera")
+    ):
         errors = []
         for seed in range(3):
             clean, noisy = gn.simulate.noise_case(scene, case, seed=seed)

@@ -3,7 +3,7 @@
 import numpy as np
 
 import gpunoise as gn
-from bench.context import SCENES, SEEDS
+from bench.context import SCENES, SEEDS, SENSOR_CASES
 from bench.methods import TUCKER
 from bench.peers import tuned_hooi
 
@@ -16,6 +16,7 @@ CASES = (
     "gaussian-speckle",
     "clipped",
     "truncated",
+    *SENSOR_CASES,
 )
 
 

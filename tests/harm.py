@@ -50,7 +50,7 @@ _PICTURES = dict(zip(SCENES, (_smooth, _textured, _points, _strokes, _plateaus),
 
 
 def make_scene(rng, kind, shape):
-    """From about 0.05 to 1. Its bands mix a few pictures of the `kind`, unless they are unrelated."""
+    """From about 0.05 to 1. Its bands mix a few pictures of the `kind`, or are unrelated."""
     rows, cols, bands = shape
     if kind == "unrelated":
         makers = rng.choice(list(_PICTURES.values()), bands)
@@ -87,10 +87,14 @@ class Draw(NamedTuple):
     noisy: np.ndarray
 
 
+def kinds_of(seed):
+    """The scene and the noise. Each run of 36 seeds crosses every scene with every noise."""
+    return SCENES[seed % 6], NOISES[seed // 6 % 6]
+
+
 def draw(seed):
-    """Each run of 36 seeds crosses every scene with every noise."""
     rng = np.random.default_rng(seed)
-    scene, noise = SCENES[seed % 6], NOISES[seed // 6 % 6]
+    scene, noise = kinds_of(seed)
     shape = (*rng.integers(40, 97, 2).tolist(), int(rng.choice(BANDS)))
     return Draw(f"{scene}, {noise}, {shape}", *add_noise(rng, noise, make_scene(rng, scene, shape)))
 
