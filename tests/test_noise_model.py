@@ -12,6 +12,7 @@ from tests.scenes import fields, psnr
 
 SHAPE = 72, 64, 40
 VERSION_1 = Path(__file__).with_name("data") / "noise-model-v1.json"
+VERSION_2 = VERSION_1.with_name("noise-model-v2.json")
 
 
 @pytest.fixture
@@ -98,8 +99,18 @@ def test_a_given_sigma_serves_a_picture_too_small_to_judge(rng):
 
 
 def test_version_1_opens_whole():
-    text = VERSION_1.read_text(encoding="utf-8")
-    assert json.loads(gn.NoiseModel.load(VERSION_1).to_json()) == json.loads(text)
+    added = {"version": 2, "dark_level": [None, None], "grain": [[1, 0, 0, 0, 0, 0, 0]]}
+    saved_again = json.loads(gn.NoiseModel.load(VERSION_1).to_json())
+    assert saved_again == json.loads(VERSION_1.read_bytes()) | added
+
+
+def test_version_2_opens_whole_and_is_what_is_written():
+    model = gn.NoiseModel.load(VERSION_2)
+    assert model.to_json() == VERSION_2.read_text(encoding="utf-8")
+    np.testing.assert_array_equal(model.dark_level, [64, np.nan, 12.5])
+    assert model.grain.shape == (3, 7)
+    assert model.band_correlation.shape == (3, 5)
+    assert "shared between pixels" in model.findings()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -113,18 +124,22 @@ def test_a_model_saved_again_by_an_editor(tmp_path, encoding):
     ("changes", "message"),
     [
         ({"format": "other"}, "not a noise model"),
-        ({"version": 2}, "Upgrade gpunoise"),
-        ({"sigma": [1, -1]}, "sigma must be finite"),
-        ({"sigma": [1, None]}, "sigma must be finite"),
-        ({"sigma": ["a", "b"]}, "array of numbers"),
+        ({"version": 3}, "Upgrade gpunoise"),
+        ({"sigma": [1, -1, 1]}, "sigma must be finite"),
+        ({"sigma": [1, None, 1]}, "sigma must be finite"),
+        ({"sigma": ["a", "b", "c"]}, "array of numbers"),
         ({"stripes": [0, 0]}, "stripes has shape"),
-        ({"clipped_at": [[3, 1], [0, 1]]}, "lower limit"),
+        ({"clipped_at": [[3, 1], [0, 1], [0, 1]]}, "lower limit"),
         ({"subspace_size": "many"}, "integer"),
+        ({"dark_level": [0, 0]}, "dark_level has shape"),
+        ({"grain": [[1, 0, 0]]}, "grain has shape"),
+        ({"grain": [[2, -1, 0, 0, 0, 0, 0]]}, "grain must be finite"),
+        ({"band_correlation": [[0, 0]] * 3}, "band_correlation has shape"),
     ],
 )
 def test_bad_files(changes, message):
     with pytest.raises(ValueError, match=message):
-        gn.NoiseModel.from_json(json.dumps(json.loads(VERSION_1.read_bytes()) | changes))
+        gn.NoiseModel.from_json(json.dumps(json.loads(VERSION_2.read_bytes()) | changes))
 
 
 def test_broken_files_and_the_wrong_scene(clean):
@@ -132,6 +147,8 @@ def test_broken_files_and_the_wrong_scene(clean):
         gn.NoiseModel.from_json(VERSION_1.read_bytes()[:90])
     with pytest.raises(ValueError, match="lacks sigma"):
         gn.NoiseModel.from_json('{"format": "gpunoise noise model", "version": 1}')
+    with pytest.raises(ValueError, match="lacks dark_level, grain"):
+        gn.NoiseModel.from_json(json.dumps(json.loads(VERSION_1.read_bytes()) | {"version": 2}))
     with pytest.raises(ValueError, match="has 2 bands, and the data has 40"):
         gn.denoise(clean, noise=gn.NoiseModel.load(VERSION_1))
     with pytest.raises(TypeError, match="not both"):
