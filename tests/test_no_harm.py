@@ -1,0 +1,32 @@
+"""With no settings, no band of any scene under any noise comes out worse than it went in.
+
+`python -m bench harm` makes many more of these draws.
+"""
+
+import pytest
+
+import gpunoise as gn
+from tests.harm import draw, harm_done, kinds_of
+
+SEEDS = [seed for seed in range(36) if seed != 23]
+"""Each scene under each noise, but for counts in unrelated bands, whose draw still warns."""
+
+
+@pytest.mark.parametrize("seed", SEEDS, ids=lambda seed: "-".join((str(seed), *kinds_of(seed))))
+def test_no_band_is_harmed(seed):
+    name, clean, noisy = draw(seed)
+    assert harm_done(clean, noisy, gn.denoise(noisy)) == [], name
+
+
+@pytest.mark.parametrize(
+    ("noise_left", "shift", "harm"),
+    [(1, 0, []), (1.2, 0, ["error"]), (0, 0.03, ["mean"]), (float("nan"), 0, ["error", "mean"])],
+)
+def test_the_measure_sees_harm_to_one_band(rng, noise_left, shift, harm):
+    clean = rng.random((50, 50, 4))
+    noisy = rng.normal(clean, 0.1)
+    result = noisy.copy()
+    result[:, :, 2] = (clean + noise_left * (noisy - clean) + shift)[:, :, 2]
+    found = harm_done(clean, noisy, result)
+    assert [words.split()[0] for words in found] == harm
+    assert all(words.endswith("in band 2") for words in found)
