@@ -34,6 +34,10 @@ _PILOT_ERROR = 0.3
 """The variance of the first pass's result, relative to that of its input."""
 _HALF_FILTERED = 12.0
 """The strength of a picture from which the filter removes half of the noise."""
+_SHARE_LEFT = 0.8
+"""Of the error that wavelets would leave, by groups of patches over many pictures."""
+_UNEXPLAINED = 0.0012
+"""The share of the noise's variance by which the learnt spectra are off."""
 _WORTH_GROUPS = 1.0
 _THRESHOLDS, _PILOT_THRESHOLDS = (1.1, 1.9), (0.8, 1.6)
 """Of the local energy of wavelet detail over the noise's: in a strong picture, and a faint one."""
@@ -158,8 +162,8 @@ class SubspaceFilter:
         estimate = Estimate(denoised, basis, model.mean, kept, np.sqrt(model.strengths + 1))
         if not with_errors:
             return estimate
-        errors = error_variance(denoised, _variances(covariances, np.s_[:, :], slice(0, model.rank)))
-        return estimate._replace(errors=errors, unexplained=0.003)
+        errors = error_variance(denoised, _variances(covariances, np.s_[:, :], slice(0, model.rank)), _SHARE_LEFT if plan.grouped else 1.0)
+        return estimate._replace(errors=errors, unexplained=_UNEXPLAINED)
 
     def _give_back(self, noisy: Array, denoised: Array, noise: list[ChannelNoise] | None) -> None:
         """The filter dims what has no like nearby, and that is too faint to show in single bands."""

@@ -4,20 +4,25 @@ A Wiener filter leaves S V / (S + V) of a signal S under noise V. That is summed
 wavelet levels, whose S is read off the result, so it is large at edges and small on flat ground.
 """
 
-import os
-
 from gpunoise.backend.arrays import Array, namespace
 from gpunoise.ops.blur import blur
 from gpunoise.ops.wavelet_filter import SHARES, STEPS, WHITE_DETAIL
 
-X = lambda k, v: type(v)(os.environ.get(k, v))
+_COARSE = 0.007
+"""The share of the noise's variance that stays in any case, in waves broader than the levels."""
+_LOST_DETAIL = 0.8
+"""Below 1, because the filter removes faint detail, which the result then cannot show."""
 
 
-def error_variance(denoised: Array, variance: Array | float) -> Array:
-    """Of the (rows, cols, channels) `denoised`, whose input had noise of this `variance`."""
-    xp, total = namespace(denoised), 0.012
+def error_variance(denoised: Array, variance: Array | float, share_left: float = 1.0) -> Array:
+    """Of the (rows, cols, channels) `denoised`, whose input had noise of this `variance`.
+
+    Its filter leaves `share_left` times the error of a Wiener filter on wavelets.
+    """
+    total = _COARSE
     for step, noise, share in zip(STEPS, WHITE_DETAIL, SHARES, strict=True):
         coarse = blur(denoised, step)
-        energy = X("EE", 1.0) * blur((denoised - coarse) ** 2, step) / (noise * variance)
-        total, denoised = total + share * (energy / (1 + energy)) ** X("EP", 0.8), coarse
-    return xp.asarray(total * variance)
+        energy = blur((denoised - coarse) ** 2, step) / (noise * variance)
+        total = total + share_left * share * (energy / (1 + energy)) ** _LOST_DETAIL
+        denoised = coarse
+    return namespace(denoised).asarray(total * variance)

@@ -45,6 +45,8 @@ _NEIGHBOURS = 3
 _PULL = 0.5
 """How far values are moved to their pilot before the noise is made even. Short of 1 it keeps more
 of their information, and above 0 it shortens their long tail."""
+_UNSEEN, _UNSEEN_GRAIN = 0.018, 0.06
+"""The error from texture that the filter takes for noise, as a share of the noise's variance."""
 _KEPT = 0.01
 _DRAFT_THRESHOLD = 1.5
 
@@ -278,8 +280,9 @@ def denoise_pictures(
             picture.values[:, :, part], mend if needs_mending else None, rounds
         )
     kept = np.where(noiseless, 1, _KEPT * (cube.bands > 3))
-    errors = error_variance(signal, workable.at(signal)) if with_errors else None
-    return Estimate(signal, None, np.zeros(cube.bands), kept, errors=errors)
+    errors = error_variance(signal, workable.at(signal), 0.9) if with_errors else None
+    unexplained = _UNSEEN_GRAIN if has_grain else _UNSEEN
+    return Estimate(signal, None, np.zeros(cube.bands), kept, None, errors, unexplained)
 
 
 def _channels(model: AutoModel, cube: StandardCube, part: slice) -> _Channels:

@@ -3,6 +3,8 @@
 They pile up within a range that is much narrower than the band's noise, which no scene can do.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
@@ -10,11 +12,19 @@ from gpunoise.ops.quantiles import sorted_bands
 
 _WIDTHS = 2 ** np.arange(-7, -1.9, 0.5)
 """Half the widths that are tried, in deviations of the noise."""
-_SURE, _LEAST_CONTRAST = 4.8, 1.3
+_LIKELY, _SURE, _LEAST_CONTRAST = 3.8, 6.5, 1.3
+"""Among hundreds of bands, chance makes a likely pile. So those count only beside a sure one."""
 _REACH = 1.5
 """Of the width at which a pile stands out. Its tails stay in, and make up for the sound values that
 are lost with it."""
-_MOST_PIXELS = 4096
+_LEAST_PIXELS, _MOST_PIXELS = 400, 4096
+
+
+class _Pile(NamedTuple):
+    centre: float
+    reach: float
+    evidence: float
+    """In standard errors, over the fuller of its two sides."""
 
 
 def find_piles(sample: Array, levels: HostArray) -> tuple[HostArray, HostArray]:
@@ -23,43 +33,40 @@ def find_piles(sample: Array, levels: HostArray) -> tuple[HostArray, HostArray]:
     The (pixels, bands) `sample` has noise of these `levels`.
     """
     xp, some = namespace(sample), sample[:: -(-len(sample) // _MOST_PIXELS)]
-    centres, reaches = np.full((2, len(levels)), np.nan), np.zeros((2, len(levels)))
-    if len(some) < 400:
-        return centres, reaches
+    found = np.zeros((3, 2, len(levels)))
     for band, values in enumerate(to_host(sorted_bands(some, ~xp.isnan(some)))):
         values = values[: values.searchsorted(np.inf)]
-        found = _best_pile(values, levels[band])
-        if found is not None:
-            other = _best_pile(values, levels[band], found)
-            for side, pile in enumerate(sorted(filter(None, (found, other)))):
-                centres[side, band], reaches[side, band] = pile
-    return centres, reaches
+        if (first := _best_pile(values, levels[band])) is not None:
+            piles = filter(None, (first, _best_pile(values, levels[band], first)))
+            for side, pile in enumerate(sorted(piles)):
+                found[:, side, band] = pile
+    centres, reaches, evidence = found
+    reaches *= evidence.max() > _SURE
+    return np.where(reaches > 0, centres, np.nan), reaches
 
 
-def _best_pile(
-    ordered: HostArray, level: float, besides: tuple[float, float] | None = None
-) -> tuple[float, float] | None:
-    """The centre and the reach of the pile that stands out most, away from that `besides`."""
-    if len(ordered) < 400:
+def _best_pile(ordered: HostArray, level: float, besides: _Pile | None = None) -> _Pile | None:
+    """The pile that stands out most among the `ordered` values, away from that `besides`."""
+    if len(ordered) < _LEAST_PIXELS:
         return None
-    steps = np.diff(ordered)
+    steps, widths = np.diff(ordered), level * _WIDTHS
     # On a lattice of values, every one of them is a narrow pile.
-    widths = (level * _WIDTHS)[level * _WIDTHS >= 2 * steps.min(where=steps > 0, initial=np.inf)]
+    widths = widths[widths >= 2 * steps.min(where=steps > 0, initial=np.inf)]
     tried = ordered[:: len(ordered) // 100]
     if besides is not None:
-        tried = tried[np.abs(tried - besides[0]) > 3 * besides[1]]
+        tried = tried[np.abs(tried - besides.centre) > 3 * besides.reach]
     if not (len(widths) and len(tried)):
         return None
     edges = tried[:, None, None] + widths[:, None] * [-3, -1, 1, 3]
     below, inside, above = np.moveaxis(np.diff(ordered.searchsorted(edges)), 2, 0)
-    scores = (inside - (below + above) / 2) / np.sqrt(inside + (below + above) / 4 + 1)
-    scores *= inside > _LEAST_CONTRAST * np.maximum(below, above)
+    beside = np.maximum(below, above)  # the edge of a bounded band stands out from one side only
+    scores = (inside - beside) / np.sqrt(inside + beside + 1) * (inside > _LEAST_CONTRAST * beside)
     # A pile far from all else stands out equally at any width that holds it.
     best = scores.max(axis=1)
     narrowest = np.argmax(scores > 0.88 * best[:, None], axis=1)
     # One that is seen only at the greatest width is a part of the scene.
-    at = np.argmax(np.where(narrowest < len(widths) - 1, best - narrowest * best / 20, 0))
-    if best[at] < _SURE or (width := narrowest[at]) == len(widths) - 1:
+    at = np.argmax(np.where(narrowest < len(widths) - 1, best * (1 - narrowest / 20), 0))
+    if best[at] < _LIKELY or (width := narrowest[at]) == len(widths) - 1:
         return None
     members = ordered[slice(*ordered.searchsorted(edges[at, width, 1:3]))]
-    return float(np.median(members)), float(_REACH * widths[width])
+    return _Pile(float(np.median(members)), _REACH * widths[width], best[at])
