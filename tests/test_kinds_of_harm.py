@@ -116,6 +116,12 @@ def test_a_legend_without_noise_over_a_micrograph(way, rng):
     assert error_left(clean, noisy, result, np.s_[21:]) < DENOISED
 
 
+def test_the_error_on_crowded_stars_hardly_grows(way, rng):
+    light = star_field(rng, way.picture)
+    noisy = rng.normal(250 + light, 4)
+    assert error_left(250 + light, noisy, way.denoise(noisy), light > 12) < 1.2
+
+
 def test_crowded_stars_keep_their_light(way, rng):
     light = star_field(rng, way.picture)
     clean = 250 + light
@@ -158,6 +164,14 @@ def test_saturated_cloud_stays_saturated(way, rng):
     assert error_left(clean, noisy, result, ~cloud) < DENOISED
 
 
+def test_a_signal_floored_at_zero(way, rng):
+    signal = 900 * landscape(rng, (*way.page, 28)) - 300
+    clean, noisy = signal.clip(0), rng.normal(signal, 12).clip(0)
+    result = way.denoise(noisy)
+    assert result[signal < -60].max() < 12
+    assert error_left(clean, noisy, result) < DENOISED
+
+
 def test_a_band_of_quality_flags(way, rng):
     clean = 2000 * fields(rng, (*way.page, 4))
     noisy = rng.normal(clean, 40)
@@ -167,8 +181,9 @@ def test_a_band_of_quality_flags(way, rng):
     assert error_left(clean, noisy, result[:, :, 1:]) < DENOISED
 
 
-def test_the_dark_end_of_three_decades(way, rng):
-    shape = 56, 40, 24
+@pytest.mark.parametrize("bands", [3, 24])
+def test_the_dark_end_of_three_decades(way, rng, bands):
+    shape = (way.picture[0], 40, bands) if bands == 3 else (56, 40, bands)
     clean = (1 + fields(rng, shape)) * np.geomspace(2000, 2, shape[0])[:, None, None]
     noisy = clean * rng.normal(1, 0.03, shape)
     relative = 1, noisy / clean, way.denoise(noisy) / clean
@@ -176,7 +191,7 @@ def test_the_dark_end_of_three_decades(way, rng):
     assert error_left(*relative) < 0.8
 
 
-@pytest.mark.parametrize(("bands", "mean"), [(1, 0.7), (32, 0.1)])
+@pytest.mark.parametrize(("bands", "mean"), [(1, 0.1), (1, 0.7), (32, 0.1)])
 def test_few_photons_are_all_kept(way, rng, bands, mean):
     clean = 0.2 + fields(rng, (*way.picture, 1) if bands == 1 else (56, 40, bands))
     clean *= mean / clean.mean()
@@ -194,12 +209,21 @@ def test_radar_speckle_keeps_its_mean(way, rng):
     assert error_left(clean, noisy, result) < DENOISED
 
 
+def moving_spots(rng, shape):
+    spots, frames = np.zeros(shape), np.arange(shape[2])
+    for _ in range(shape[0] // 10):
+        path = rng.uniform(0, shape[:2]) + rng.normal(0, 2, (shape[2], 2)).cumsum(axis=0)
+        spots[*(path.astype(int) % shape[:2]).T, frames] = 1
+    return 16 * gaussian_filter(spots, (1.6, 1.6, 0))
+
+
 def porous_volume(rng, shape):
     return gaussian_filter(1.0 * (gaussian_filter(rng.normal(size=shape), 1.8) > 0), 0.7)
 
 
-def test_a_stack_is_no_worse_than_its_pages_one_by_one(way, rng):
-    clean = porous_volume(rng, (*way.page, 18))
+@pytest.mark.parametrize("make_stack", [moving_spots, porous_volume])
+def test_a_stack_is_no_worse_than_its_pages_one_by_one(way, rng, make_stack):
+    clean = make_stack(rng, (*way.page, 18))
     noisy = rng.normal(clean, 0.15)
     by_page = gn.denoise(noisy, "bm3d", sigma=0.15)
     assert rms(way.denoise(noisy) - clean) < NO_WORSE * rms(by_page - clean)
@@ -209,6 +233,19 @@ def test_a_table_of_spectra(way, rng):
     clean = rng.dirichlet(np.ones(4), 700) @ gaussian_filter(rng.random((4, 60)), (0, 2))
     noisy = rng.normal(clean, 0.01)
     assert error_left(clean, noisy, way.denoise(noisy, channel_axis=1)) < 0.4
+
+
+def test_a_table_of_spectra_taken_for_a_picture(way, rng):
+    rows, bands = way.picture
+    clean = rng.dirichlet(np.ones(4), rows) @ gaussian_filter(rng.random((4, bands)), (0, 2))
+    noisy = rng.normal(clean, 0.01)
+    assert error_left(clean, noisy, way.denoise(noisy)) < NO_WORSE
+
+
+def test_bands_that_come_first_unannounced(way, rng):
+    clean = np.moveaxis(landscape(rng, (way.page[1], 20, way.page[0])), 2, 0)
+    noisy = rng.normal(clean, 0.01)
+    assert error_left(clean, noisy, way.denoise(noisy)) < 1
 
 
 def test_detectors_still_find_their_targets(way, rng):

@@ -8,8 +8,8 @@ import pytest
 import gpunoise as gn
 from tests.harm import draw, harm_done, kinds_of
 
-SEEDS = [seed for seed in range(36) if seed != 23]
-"""Each scene under each noise, but for counts in unrelated bands, whose draw still warns."""
+SEEDS = range(36)
+"""Each scene under each noise."""
 
 
 @pytest.mark.parametrize("seed", SEEDS, ids=lambda seed: "-".join((str(seed), *kinds_of(seed))))

@@ -8,7 +8,7 @@ from skimage import data
 import gpunoise as gn
 from gpunoise.backend.arrays import to_host
 from tests.scenes import fields, landscape
-from tests.sensors import as_bytes, demosaiced, enlarged
+from tests.sensors import as_bytes, as_jpeg, demosaiced, enlarged
 from tests.ways import chosen_way, error_left, every_way, rms
 
 way = pytest.fixture(chosen_way)
@@ -40,8 +40,17 @@ def enlarged_grain(rng, picture):
     return clean, clean + enlarged(rng.normal(0, 8, (picture[0] // 2, picture[1] // 2, 1)), 2)
 
 
+def jpeg(rng, picture):
+    clean = still_life(rng, (*picture, 3))
+    return clean, as_jpeg(rng.normal(clean, 12), quality=80)
+
+
 def camera_colours(rng, picture):
     return gn.simulate.noise_case(still_life(rng, (*picture, 3)), "camera", seed=5)
+
+
+def camera_cube(rng, picture):
+    return gn.simulate.noise_case(fields(rng, (picture[0], 32, 20)), "camera", seed=5)
 
 
 def shot_noise(rng, photons):
@@ -67,22 +76,27 @@ def smoothed_spectra(rng, picture):
     return clean, clean + gaussian_filter1d(rng.normal(0, 0.06, clean.shape), 1.2, axis=2)
 
 
-NOISES = [enlarged_grain, shot_noise_picture, shot_noise_cube, smoothed_spectra]
+NOISES = [
+    demosaiced_grain,
+    enlarged_grain,
+    jpeg,
+    camera_colours,
+    camera_cube,
+    shot_noise_picture,
+    shot_noise_cube,
+    speckle,
+    smoothed_spectra,
+]
 
 
 @every_way
-@pytest.mark.parametrize("make", [*NOISES, demosaiced_grain, speckle])
+@pytest.mark.parametrize("make", NOISES)
 def test_the_noise_is_removed(way, rng, make):
     clean, noisy = make(rng, way.picture)
     assert error_left(clean, noisy, way.denoise(noisy)) < 0.75
 
 
-def test_simulated_camera_noise_is_removed_from_a_photograph(rng):
-    clean, noisy = camera_colours(rng, (200, 64))
-    assert error_left(clean, noisy, gn.denoise(noisy)) < 0.75
-
-
-@pytest.mark.parametrize("make", [*NOISES, camera_colours])
+@pytest.mark.parametrize("make", NOISES)
 def test_sigma_is_the_whole_root_mean_square_and_that_of_the_model(xp, rng, make):
     clean, noisy = make(rng, (160, 128))
     sigma = to_host(gn.estimate_sigma(xp.asarray(noisy)))
@@ -106,7 +120,9 @@ def sparse_counts(rng, shape, mean):
 
 
 @every_way
-@pytest.mark.parametrize(("bands", "mean"), [(1, 0.3), (64, 0.05), (64, 0.3)])
+@pytest.mark.parametrize(
+    ("bands", "mean"), [(1, 0.01), (1, 0.3), (64, 0.01), (64, 0.05), (64, 0.3)]
+)
 def test_sparse_counts_keep_their_sum_and_stay_above_the_bias(way, rng, bands, mean):
     clean, counts = sparse_counts(rng, (*way.picture, 1) if bands == 1 else (56, 40, bands), mean)
     result = (way.denoise((100 + 6 * counts).astype(np.uint16)) - 100) / 6

@@ -17,13 +17,14 @@ from gpunoise.ops.quantiles import order_statistics
 
 SAMPLE_ELEMENTS = 1 << 19
 _SAMPLE_PIXELS_PER_BAND = 16
+_SPARSE = 0.15
 FENCE_SPANS = 100
 """Values this many times a band's usual span outside that span are fill, not measurements."""
 
 
 @dataclass(frozen=True)
 class ActiveBands:
-    """The bands that hold more than two values. The others are idle, and pass through."""
+    """The bands that are neither constant nor flags. The others are idle, and pass through."""
 
     indices: HostArray
     extremes: HostArray
@@ -42,6 +43,10 @@ class ActiveBands:
         inside = (sample > low) & (sample < high)
         # A band of two values is a mask or a flag, and has no noise.
         active, some = to_host(inside.any(axis=0)), slice(None, None, max(1, len(sample) // 2000))
+        # Unless most bands are as sparse, as those of a few photons are.
+        lit = to_host((sample > low).mean(axis=0))
+        if np.median(lit) < _SPARSE:
+            active |= lit < _SPARSE
         usual = order_statistics(sample[some], inside[some], (0.01, 0.99))
         extremes = extremes[:, varied[active]]
         return cls(varied[active], extremes, _fences(extremes, *usual[:, active]))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import binary_opening, grey_closing
+from scipy.ndimage import binary_opening, grey_closing, grey_opening
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.engine.line_table import LineTable
@@ -44,7 +44,7 @@ class LineRanges(NamedTuple):
         steps = xp.abs(probes[1:] - probes[:-1])
         flatness = (steps == 0).sum(axis=0) - (steps > 0).sum(axis=0)
         table = to_host(xp.stack([*_ranges(probes), flatness.astype(probes.dtype)]))
-        may_be_dead = (table[0] >= table[1]) | _are_quiet(table[1] - table[0])
+        may_be_dead = (table[0] >= table[1]) | _are_quiet(table[0], table[1])
         doubtful = np.flatnonzero(may_be_dead[:, varied].any(axis=1))
         step = max(1, _ELEMENTS_AT_ONCE // (length * bands))
         for start in range(0, len(doubtful), step):
@@ -73,15 +73,20 @@ def _ranges(values: Array) -> list[Array]:
     return [low.min(axis=0), high.max(axis=0), (~absent).sum(axis=0).astype(values.dtype)]
 
 
-def _are_quiet(spans: HostArray) -> HostArray:
-    """Which of the (lines, bands) `spans` are far below those around, in a few bands alone.
+def _are_quiet(lows: HostArray, highs: HostArray) -> HostArray:
+    """Which of the (lines, bands) ranges are narrow and outside those around, in a few bands alone.
 
-    A road or a slit is uniform in all of them.
+    A road or a slit is uniform in all bands, and the gap between two lines of text is no darker
+    or brighter than the paper around it.
     """
-    spans = np.where(np.isfinite(spans), spans, 0)
-    limits = _QUIET * grey_closing(spans, (WIDEST + 1, 1), mode="mirror")
-    is_unusual = (spans < 2 * limits).mean(axis=1, keepdims=True) < 0.3
-    return np.asarray((spans > 0) & (spans < limits) & is_unusual)
+    known, around = highs >= lows, (WIDEST + 1, 1)
+    lows, highs = np.where(known, lows, 0), np.where(known, highs, 0)
+    limits = _QUIET * grey_closing(spans := highs - lows, around, mode="mirror")
+    quiet = (spans > 0) & (spans < limits) & ((spans < 2 * limits).mean(axis=1)[:, None] < 0.3)
+    if not quiet.any():
+        return np.asarray(quiet)
+    darker = highs < grey_closing(lows, around, mode="mirror")
+    return np.asarray(quiet & (darker | (lows > grey_opening(highs, around, mode="mirror"))))
 
 
 class DeadLineFinder:
@@ -127,7 +132,7 @@ class DeadLineFinder:
 def _dead(ranges: LineRanges, start: int, first: int, last: int) -> LineTable:
     """The dead lines from `first` to `last`, among `ranges` that begin at line `start`."""
     constant = (ranges.lows == ranges.highs) & (ranges.counts >= 4)
-    quiet = _are_quiet(ranges.highs - ranges.lows) & (ranges.counts > 2 * _PROBES)
+    quiet = _are_quiet(ranges.lows, ranges.highs) & (ranges.counts > 2 * _PROBES)
     if not (constant.any() or quiet.any()):
         return LineTable.joined([])
     dead = constant & ~binary_opening(constant, np.ones((WIDEST + 1, 1)))

@@ -20,6 +20,8 @@ from gpunoise.inputs import Cube
 
 SIDE = 5
 """Of a probed square. A thinner region is a dead line."""
+_MOST_SPECKS = 0.001
+"""The share of lone pixels with other values that fill may enclose."""
 
 
 class Seeds(NamedTuple):
@@ -101,7 +103,7 @@ class FillMask:
     def grown(cls, candidates: list[PackedMask], seeds: HostArray) -> "FillMask | None":
         """The regions of `candidates`, tiles in raster order, that hold one of the `seeds`.
 
-        None if they are the whole scene.
+        None if they are the whole scene, or the dark ground between single photons.
         """
         rows, cols = (part.stop for part in candidates[-1].window)
         # Region 0 is all that is no candidate, and the others are numbered through all tiles.
@@ -123,13 +125,16 @@ class FillMask:
         regions = csgraph.connected_components(graph, directed=False)[1]
         is_fill = np.isin(regions, regions[np.concatenate(seeded)])
 
-        masks, pixels = [], 0
+        masks, pixels, specks = [], 0, 0
         for packed, first in zip(candidates, firsts, strict=False):
             labels = ndimage.label(packed.unpack())[0]
             if (fill := is_fill[first:][labels] & (labels > 0)).any():
                 masks.append(PackedMask.of(packed.window, fill))
                 pixels += int(fill.sum())
-        return None if pixels == rows * cols else cls(masks)
+                around = fill[:-2, 1:-1] & fill[2:, 1:-1] & fill[1:-1, :-2] & fill[1:-1, 2:]
+                specks += int((around & ~fill[1:-1, 1:-1]).sum())
+        is_background = pixels == rows * cols or specks > 5 + _MOST_SPECKS * pixels
+        return None if is_background else cls(masks)
 
     def within(self, window: Window, xp: Namespace) -> Array | None:
         """True at the fill in `window`, if it has any."""

@@ -26,12 +26,15 @@ _EVEN = 0.14
 _LEAST_WHITE = 0.03
 """The share of the brightest blocks that must look white for their noise to be known."""
 _LEAST_BLOCKS = 24
-_LEAST_RISE = 4.3
-"""Of the variance from dark to bright. Texture alone gives less."""
+_LEAST_RISE, _LOUDNESS = (4.3, 1.5), (0.03, 0.08)
+"""Of the variance from dark to bright, for noise of these shares of a picture's range. Texture
+can pass for faint noise that rises, but not for loud."""
 _QUIET, _QUIET_OF_NOISE, _LEAST_QUIET_RISE = 0.25, 0.72, 1.25
 """A share of the blocks, and the most that they have of pure noise's variance, with some slack."""
 _MOST_RELATIVE = 1.3
 """No sensor's variance is much above the square of its light, as that of one-look speckle is."""
+_SURE = 25.0
+"""The gain in log-likelihood over a constant."""
 _TRIMMED = 5.0
 _BLOCKS = 4096
 
@@ -91,13 +94,6 @@ class BlockTable:
         means = means.reshape(bands, -1).T * unit
         return cls(means, measured * unit**2, white, even, (SIDE / stride) ** 2)
 
-    def pooled(self) -> tuple[HostArray, HostArray]:
-        """Each band's mean signal and mean variance, over its blocks that look white."""
-        counts = np.maximum(self.white.sum(axis=0), 1)
-        return self.means.sum(axis=0, where=self.white) / counts, self.variances.sum(
-            axis=0, where=self.white
-        ) / counts
-
     def mean_of(self, law: VarianceLaw) -> HostArray:
         """The mean of `law` over each band."""
         known = np.isfinite(self.means)
@@ -135,18 +131,24 @@ class BlockTable:
             expected = terms[0] + light * (terms[1] + light * terms[2])
             expected = np.where(white, np.maximum(expected, 1e-9 * terms.sum(axis=0)), 1)
         # Points of light make a block the rougher the brighter it is, beyond what any noise does.
-        judged &= terms.sum(axis=0) < _MOST_RELATIVE * (unit + 3 * np.sqrt(terms[0])) ** 2
+        sound = terms.sum(axis=0) < _MOST_RELATIVE * (unit + 3 * np.sqrt(terms[0])) ** 2
         terms[2] = np.minimum(terms[2], _MOST_RELATIVE * unit**2)
         law = VarianceLaw(dark, terms / unit ** np.c_[0:3]).floored(1e-9 * terms.sum(axis=0))
         brightest = known & (self.means >= bright)
         seen = (brightest & self.white).sum(axis=0) / np.maximum(brightest.sum(axis=0), 1)
-        rises = judged & (law.at(top) > _LEAST_RISE * law.at(dim)) & (seen > _LEAST_WHITE)
-        rises &= gain * _SETS[2].sum() / 2 / self.overlap > 25
+        least_rise = np.interp(np.sqrt(law.at(top)) / unit, _LOUDNESS, _LEAST_RISE)
+        sound &= seen > _LEAST_WHITE
+        rises = judged & sound & (law.at(top) > least_rise * law.at(dim))
+        evidence = gain * _SETS[2].sum() / 2 / self.overlap
+        if rises.mean() < 0.5 or (evidence * rises).sum() < _SURE * len(rises) ** 0.5:
+            return None
 
+        law = law.where(law.terms.any(axis=0), VarianceLaw.constant(np.ones(len(dark))))
         skewness = np.minimum(law.skewness(bright), 1)
         share = (
             quiet(self.variances / law.at(self.means), brighter) * (1 + skewness) / _QUIET_OF_NOISE
         )
         law = law.scaled(np.fmin(share, 1))
         unknown = VarianceLaw.constant(np.full(len(dark), np.nan))
-        return law.where(rises, unknown) if rises.mean() >= 0.5 else None
+        # A band need not show alone what most others have shown.
+        return law.where(sound & (white.sum(axis=0) >= _LEAST_BLOCKS / 2), unknown)

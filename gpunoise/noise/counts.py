@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.engine.inpainting import neighbour_sums
 from gpunoise.noise.variance import VarianceLaw
 
 FEW_COUNTS = 8.0
@@ -24,6 +25,18 @@ def lattice_step(sample: Array, lows: HostArray) -> HostArray:
     repeats, known = (gaps == 0).sum(axis=1), (gaps >= 0).sum(axis=1)
     steps, off, repeats, known = to_host(xp.stack([steps, off, repeats, known]))
     return np.where(np.isfinite(steps) & (off <= 0.001 * known) & (repeats > known / 4), steps, 0)
+
+
+def arrive_independently(counts: Array) -> bool:
+    """Whether (rows, cols, bands) `counts` fall into one pixel as readily as into two that touch.
+
+    The strokes of a drawing in two tones do not.
+    """
+    xp = namespace(counts)
+    counts = xp.where(xp.isnan(counts), 0, counts)
+    pairs = counts * (counts - 1), counts * neighbour_sums(counts) / 8
+    in_one, in_two = to_host(xp.stack([part.sum(dtype=np.float64) for part in pairs]))
+    return bool(in_one > in_two / 2 - 2 * np.sqrt(in_two) - 2)
 
 
 def counts_law(

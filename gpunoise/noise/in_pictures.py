@@ -12,7 +12,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.inputs import Cube
 from gpunoise.noise import grain
 from gpunoise.noise.brightness import BlockTable
-from gpunoise.noise.counts import counts_law, lattice_step
+from gpunoise.noise.counts import arrive_independently, counts_law, lattice_step
 from gpunoise.noise.factors import LAGS, lags_of
 from gpunoise.noise.finest_detail import within_finest_detail
 from gpunoise.noise.gated_dct import gated_dct_levels
@@ -24,7 +24,7 @@ _LAW_PIXELS, _RUN = 1 << 18, 64
 _SAME_NOISE = 0.003
 """If all but one principal picture have less than this share of the noise's variance, the bands are copies."""
 _SHARE_ROUNDS, _TRACE = 4, 1e-4
-_WHITE_SLACK, _WHITE_ENOUGH = 1.3, 0.06
+_WHITE_SLACK, _WHITE_ENOUGH, _MOST_OVER_LEVEL = 1.3, 0.06, 6.0
 _DETAIL_PIXELS = 1 << 14
 _MOST_KURTOSIS = 4.5
 _LEAST_GRAIN = 2.5
@@ -89,24 +89,49 @@ def picture_noise(picture: Array, levels: HostArray, values: Array | None = None
     known = picture if values is None else excerpt(values, pixels)
     if min(picture.shape[:2]) < MIN_SIDE:
         return white
-    xp, values = namespace(picture), picture.reshape(-1, picture.shape[2])
-    lows = to_host(xp.where(xp.isnan(values), np.inf, values).min(axis=0))
-    lows = np.where(np.isfinite(lows), lows, 0)
-    steps, blocks = (
-        lattice_step(values[:: max(1, len(values) // 4096) | 1], lows),
-        BlockTable.of(picture),
-    )
-    if (law := counts_law(steps, lows, *blocks.pooled())) is not None:
+    blocks = BlockTable.of(picture)
+    steps, law = photon_counts(picture)
+    if law is not None:
         return replace(white, law=law, variance=blocks.mean_of(law), is_counts=True)
     if (law := blocks.rising_law()) is not None:
         law = law.where(np.isfinite(law.terms[0]), white.law)
         white = replace(white, law=law, variance=blocks.mean_of(law))
-    looks_white = blocks.white.sum(axis=0) > _WHITE_ENOUGH * np.isfinite(blocks.means).sum(axis=0)
+    # Compression leaves blocks that look white, but for the finest detail that gave the level.
+    agree = blocks.white & (blocks.variances < _MOST_OVER_LEVEL * white.law.at(blocks.means))
+    looks_white = agree.sum(axis=0) > _WHITE_ENOUGH * np.isfinite(blocks.means).sum(axis=0)
     if law is None:
         levels = within_finest_detail(levels, excerpt(picture, _DETAIL_PIXELS))
         white = replace(white, law=VarianceLaw.constant(levels**2), variance=levels**2)
-    grainy = None if looks_white.all() else _with_grain(picture, bool((steps > 0).all()))
+    # A colour file may have white noise in its luminance, and coarse noise in its colours.
+    is_quantised, grainy = bool((steps > 0).all()), None
+    if not looks_white.all() or (is_quantised and len(levels) == 3):
+        grainy = _with_grain(picture, is_quantised)
     return grainy or _without_texture(white, picture, known, ~looks_white)
+
+
+def photon_counts(picture: Array) -> tuple[HostArray, VarianceLaw | None]:
+    """Each band's step between values, or 0, and Poisson's law if the picture has few counts."""
+    xp, values = namespace(picture), picture.reshape(-1, picture.shape[2])
+    lows = to_host(xp.where(xp.isnan(values), np.inf, values).min(axis=0))
+    lows = np.where(np.isfinite(lows), lows, 0)
+    steps = lattice_step(values[:: max(1, len(values) // 8192) | 1], lows)
+    if (steps > 0).mean() < 0.5 or min(picture.shape[:2]) < MIN_SIDE:
+        return steps, None
+    # Diagonal detail holds least of the scene.
+    down = picture[1:] - picture[:-1]
+    squares = ((down[:, 1:] - down[:, :-1]) ** 2 / 4).reshape(-1, len(lows))
+    means, variances = (_mean_of_known(part) for part in (values, squares))
+    if (law := counts_law(steps, lows, means, variances)) is None:
+        return steps, None
+    counts = (picture - xp.asarray(lows)) / xp.asarray(law.terms[1])
+    return steps, law if arrive_independently(counts) else None
+
+
+def _mean_of_known(values: Array) -> HostArray:
+    xp, absent = namespace(values), namespace(values).isnan(values)
+    parts = xp.where(absent, 0, values), ~absent
+    sums, counts = to_host(xp.stack([part.sum(axis=0, dtype=np.float64) for part in parts]))
+    return np.asarray(sums / np.maximum(counts, 1))
 
 
 def moments(picture: Array, known: Array) -> tuple[HostArray, HostArray]:
@@ -189,12 +214,15 @@ def _with_grain(picture: Array, is_quantised: bool) -> PictureNoise | None:
     planes = picture @ xp.asarray(grain.OPPONENT.T.astype(picture.dtype)) if is_colour else picture
     first = grain.find_floor(planes[:, :, 0])
     faintest = _FAINTEST_COLOUR if is_colour else _FAINTEST_GREY
-    if (
-        not _is_like_grain(first)
-        or grain.fit_blurs(first.spectrum).sum() < (faintest * first.span) ** 2
-    ):
+    if not _is_like_noise(first):
+        return None
+    if grain.fit_blurs(first.spectrum).sum() < (faintest * first.span) ** 2:
+        return None
+    if not (_is_like_grain(first) or (is_colour and is_quantised)):
         return None
     floors = [first, *(grain.find_floor(planes[:, :, band]) for band in range(1, bands))]
+    if not (_is_like_grain(first) or all(map(_is_coarse, floors[1:]))):
+        return None
     if is_colour:
         # The colour of a texture hardly varies beside its brightness.
         chroma = sum(floor.spectrum[1:4].sum() for floor in floors[1:] if floor) / 2
@@ -218,13 +246,26 @@ def _with_grain(picture: Array, is_quantised: bool) -> PictureNoise | None:
     return PictureNoise(VarianceLaw.constant(variance), variance, shares, np.zeros((LAGS, bands)))
 
 
-def _is_like_grain(floor: grain.Floor | None) -> TypeGuard[grain.Floor]:
-    """Whether a `floor` is Gaussian, alike in all directions, and neither white nor very smooth."""
-    if floor is None or floor.kurtosis > _MOST_KURTOSIS or floor.anisotropy > grain.MOST_ANISOTROPY:
+def _is_like_noise(floor: grain.Floor | None) -> TypeGuard[grain.Floor]:
+    """Whether a `floor` is Gaussian, and alike in all directions."""
+    if floor is None:
+        return False
+    return floor.kurtosis <= _MOST_KURTOSIS and floor.anisotropy <= grain.MOST_ANISOTROPY
+
+
+def _is_coarse(floor: grain.Floor | None) -> bool:
+    """Whether a `floor` is far from white."""
+    if floor is None:
         return False
     fitted = grain.ring_spectrum(grain.fit_blurs(floor.spectrum))
-    is_smooth = floor.spectrum[2] > _MOST_FALL * floor.spectrum[5]
-    return bool(fitted[3] > _LEAST_GRAIN * fitted[-1] and not is_smooth)
+    return bool(fitted[3] > _LEAST_GRAIN * fitted[-1])
+
+
+def _is_like_grain(floor: grain.Floor | None) -> TypeGuard[grain.Floor]:
+    """Whether a `floor` is like noise, and neither white nor very smooth."""
+    if not _is_like_noise(floor):
+        return False
+    return _is_coarse(floor) and bool(floor.spectrum[2] <= _MOST_FALL * floor.spectrum[5])
 
 
 def _is_no_texture(floor: grain.Floor, is_quantised: bool) -> bool:

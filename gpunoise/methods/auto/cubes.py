@@ -36,7 +36,7 @@ _HALF_FILTERED = 12.0
 """The strength of a picture from which the filter removes half of the noise."""
 _SHARE_LEFT = 0.8
 """Of the error that wavelets would leave, by groups of patches over many pictures."""
-_UNEXPLAINED = 0.0012
+_UNEXPLAINED = 0.0008
 """The share of the noise's variance by which the learnt spectra are off."""
 _WORTH_GROUPS = 1.0
 _THRESHOLDS, _PILOT_THRESHOLDS = (1.1, 1.9), (0.8, 1.6)
@@ -155,7 +155,7 @@ class SubspaceFilter:
             denoised[leading] = spatial.wiener(noisy[leading].copy(), denoised[leading], covariances)
         self._give_back(noisy, denoised, covariances)
         scale = self.learnt.scale[:, None]
-        kept = np.maximum(1 - 2 * ratio, _kept_share(model))
+        kept = np.clip(1.2 - 2.4 * ratio, _kept_share(model), 1)
         # Another machine's decomposition may give the basis other signs.
         mixing = np.linalg.lstsq(self.learnt.spectra / scale, model.basis)[0]
         basis = self.learnt.refined_spectra / scale @ mixing

@@ -8,7 +8,7 @@ from gpunoise.backend.arrays import Array, namespace
 from gpunoise.ops.blur import blur
 from gpunoise.ops.wavelet_filter import SHARES, STEPS, WHITE_DETAIL
 
-_COARSE = 0.007
+_COARSE = 0.006
 """The share of the noise's variance that stays in any case, in waves broader than the levels."""
 _LOST_DETAIL = 0.8
 """Below 1, because the filter removes faint detail, which the result then cannot show."""

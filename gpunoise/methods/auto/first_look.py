@@ -16,6 +16,7 @@ from gpunoise.noise.factors import LAGS
 from gpunoise.noise.faults.piles import find_piles
 from gpunoise.noise.faults.stuck import are_scattered, clumping, fill_regions, find_stuck_values
 from gpunoise.noise.grain import WHITE
+from gpunoise.noise.in_pictures import excerpt, photon_counts
 from gpunoise.noise.levels import (
     FLOAT32_RANGE,
     NOISE_FLOOR,
@@ -30,6 +31,7 @@ from gpunoise.noise.variance import VarianceLaw
 from gpunoise.progress import Progress
 
 _HOT = 12
+_COUNTED_PIXELS = 1 << 17
 _MOST_CLUMPING = 0.2
 """A pile takes in the sound values within its reach too, and those lie side by side."""
 _UNRELATED = 0.3
@@ -115,9 +117,10 @@ def first_look(
     cube = StandardCube(measured, units, dtype, faults, progress)
 
     law, lows = VarianceLaw.constant(np.ones(cube.bands)), measured.extremes[0]
-    counts = (
-        counts_law(lattice_step(few, lows), lows, units.offset, units.scale**2) if related else None
-    )
+    if related:
+        counts = counts_law(lattice_step(few, lows), lows, units.offset, units.scale**2)
+    else:
+        counts = photon_counts(excerpt(measured.read(np.s_[:, :]), _COUNTED_PIXELS))[1]
     if counts is None:
         bounds, stuck = _repeated_values(cube, pixels, given, related)
         if related and not bounds.any and first.has_long_tail:

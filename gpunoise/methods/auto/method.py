@@ -49,15 +49,16 @@ _BLOCK_ELEMENTS, _PICTURE_ELEMENTS = 1 << 21, 1 << 20
 _VIEW = "auto"
 
 
-def _footprint(source: Source, model: AutoModel | None) -> Footprint:
-    """Before there is a `model`, that of a usual one."""
+def _footprint(source: Source, model: AutoModel | None, copied: bool = False) -> Footprint:
+    """Before there is a `model`, that of a usual one. Keeping signatures needs the tile `copied`."""
     bands, size = source.shape[2], source.result_dtype.itemsize
+    stored = bands * size * (1 + copied)
     working = 4 if model is None else model.dtype.itemsize
     if bands < FEW_BANDS if model is None else not model.shares_spectra:
-        return Footprint(PICTURE_OVERLAP, bands * (size + working * _FLOATS_PER_PICTURE) + 64)
+        return Footprint(PICTURE_OVERLAP, stored + bands * working * _FLOATS_PER_PICTURE + 64)
     rank = min(bands // 4, _USUAL_RANK) if model is None else model.spectra.shape[1]
     floats = floats_per_pixel(rank, True) + bands * (working > size)
-    return Footprint(CUBE_OVERLAP, bands * size + working * floats)
+    return Footprint(CUBE_OVERLAP, stored + working * floats)
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,16 @@ class AutoDenoiser:
     kept: MatchedFilters | None
 
     def footprint(self, source: Source) -> Footprint:
-        return _footprint(source, self.view.model)
+        return _footprint(source, self.view.model, self.kept is not None)
 
     def denoise(
         self, measured: Measurements, progress: Progress, extras: Extras = NO_EXTRAS
     ) -> Array:
         model, wants = self.view.model, (self.effort, self.fill, extras.std is not None)
+        if self.kept is not None:
+            measured.tile.buffers.clear()
+            whole = self.view.standardise(measured, progress)
+            measured = self.kept.without(whole)
         if model.shares_spectra:
             seen = self.view.gaussianise(measured.tile, progress)
             cube, output = seen.cube, seen.output
@@ -94,7 +99,7 @@ class AutoDenoiser:
         writer.write()
         writer.report(extras)
         if self.kept is not None:
-            self.kept.restore(cube, output)
+            self.kept.restore(whole, output)
         return output
 
     def components(self, measured: Measurements, progress: Progress) -> Array:
@@ -145,7 +150,7 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
             )
 
     def footprint(self, source: Source) -> Footprint:
-        return _footprint(source, None)
+        return _footprint(source, None, self.keep is not None)
 
     def excerpts(self, source: Source, allowed_bytes: float) -> tuple[ExcerptSize, ...]:
         bands = source.shape[2]

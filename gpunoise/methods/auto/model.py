@@ -201,6 +201,11 @@ class AutoModel(Model):
         )
 
     @property
+    def is_predicted(self) -> HostArray:
+        """False for a band with a picture of its own, whose faults the others cannot vouch for."""
+        return self.noise_share > 0.5
+
+    @property
     def units(self) -> BandUnits:
         return BandUnits(self.offset, self.scale)
 

@@ -95,7 +95,7 @@ class PictureLearner:
         picture, cube, before = self.picture, self.cube, self.picture.values
         extremes = cube.standard(Bounds(*[cube.measured.extremes] * 2)).clipped_at
         shares, rough = find_impulses(excerpt(before, _JUDGED_PIXELS), extremes)
-        while shares.any():
+        while shares.any() and not plain.has_few_counts:
             share, at_ends = np.maximum(shares, LEAST_SHARE)
             clipped_at = np.where(shares[1] > 0, extremes, plain.bounds.clipped_at)
             bounds, levels = replace(plain.bounds, clipped_at=clipped_at), rough

@@ -42,6 +42,8 @@ _LEAST_SIDE = 32
 """Of a picture at half its size."""
 _NEIGHBOURS = 3
 """How many bands or pages are filtered together if all of them have too little in common."""
+_GAIN_ALONE = 0.96
+"""A band alone has larger patches, which gain more over wavelets."""
 _PULL = 0.5
 """How far values are moved to their pilot before the noise is made even. Short of 1 it keeps more
 of their information, and above 0 it shortens their long tail."""
@@ -67,7 +69,8 @@ def choose_group(picture: Array, known: Array, law: VarianceLaw) -> tuple[int, H
         options.append((group, loadings))
         if bands > _NEIGHBOURS + 1:
             axes = (loadings / np.linalg.norm(loadings, axis=0)).astype(stable.dtype)
-            risks.append(_wavelet_risk(detail @ namespace(stable).asarray(axes)))
+            risk = _wavelet_risk(detail @ namespace(stable).asarray(axes))
+            risks.append(risk * (_GAIN_ALONE if group == 1 else 1))
     return options[int(np.argmin(risks)) if risks else 0]
 
 

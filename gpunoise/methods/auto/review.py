@@ -17,6 +17,7 @@ from gpunoise.noise import grain
 from gpunoise.noise.elements import ElementNoise
 from gpunoise.noise.factors import colouring
 from gpunoise.noise.faults.lone_values import DENSE, fall_independently
+from gpunoise.noise.finest_detail import within_finest_detail
 from gpunoise.noise.gated_dct import gated_dct_levels
 from gpunoise.noise.inward_pull import InwardPull
 from gpunoise.noise.levels import BandUnits
@@ -27,10 +28,11 @@ _REVIEWED_ELEMENTS = 1 << 20
 _FAR_OUT = 4.5
 _LEAST_PIXEL_CORRELATION = 0.04
 _SCENE_LIKE = 0.1
-"""No resampling leaves this much correlation between pixels that are two apart."""
+"""A correlation between pixels that chance and slight resampling do not reach."""
 _MANY_BANDS = 48
 """With fewer, little is lost by taking the bands for pictures, so less evidence will do."""
 _LEAST_FREEDOM = 12
+_MOSTLY_SEEN = 0.85
 _CLEARLY_LESS = 0.8
 """A floor this far below a band's level shows that the rest is scene."""
 _UNRELATED = 0.3
@@ -102,9 +104,13 @@ def review(blocks: StandardCube, fit: GridFit) -> Review:
     if min(data.shape[:2]) < MIN_SIDE:
         return Review(correlation, np.ones(bands), faults, repairable, freedom, False)
 
-    smooth = correlation[:, 1].min() > _SCENE_LIKE * min(bands / _MANY_BANDS, 1)
+    # Interpolation spreads noise over a pixel or two, whereas scene fades slowly with distance.
+    near, far = correlation.min(axis=0)
+    smooth = far > max(_SCENE_LIKE * min(bands / _MANY_BANDS, 1), min(0.55 * near**2, 0.25))
     correlation = correlation * (not smooth)
-    share = _noise_share(scores, correlation, faults < DENSE)
+    # Where bounds hide much of a pixel's spectrum, its fit errs alike all over the area.
+    smooth &= noise.information.mean() > _MOSTLY_SEEN or not noise.bounds.any
+    share = _noise_share(scores, data / (deviation * left), correlation, faults < DENSE)
     holds_scene = bool(smooth or np.mean(share < 1) > 0.25 or _are_unrelated(data))
     share = np.minimum(share, _share_of_speckle(noise, blocks.units))
     return Review(correlation, share, faults, repairable, freedom, holds_scene)
@@ -132,14 +138,19 @@ def _are_unrelated(data: Array) -> bool:
     )
 
 
-def _noise_share(scores: Array, correlation: HostArray, judged: HostArray) -> HostArray:
-    """The level of the flattest blocks of `scores`, squared, in the bands that hold scene too."""
+def _noise_share(scores: Array, own: Array, correlation: HostArray, judged: HostArray) -> HostArray:
+    """The level of the flattest blocks of `scores`, squared, in the bands that hold scene too.
+
+    A band's `own` picture, in the same units, may be flatter than what a poor prediction leaves.
+    """
     xp, share = namespace(scores), np.ones(scores.shape[2])
     # Where the law is a little off, the floor is low too, but only scene makes neighbours agree.
     agreement = _agreement_of_neighbours(scores) - correlation[:, 0].max()
     if len(suspects := np.flatnonzero((agreement > _SCENE_LIKE) & judged)):
-        planes = scores.take(xp.asarray(suspects), axis=2).transpose(2, 0, 1)
-        floors = gated_dct_levels(xp.ascontiguousarray(planes, np.float32), stride=SIDE // 4)
+        both = xp.concatenate([part.take(xp.asarray(suspects), 2) for part in (scores, own + 0 * scores)], 2)
+        planes = xp.ascontiguousarray(both.transpose(2, 0, 1), np.float32)
+        floors = within_finest_detail(gated_dct_levels(planes, stride=SIDE // 4), both)
+        floors = np.fmin.reduce(floors.reshape(2, -1))
         spectrum = grain.frequency_variances(grain.separable_table(correlation), SIDE)
         floors /= np.sqrt(max(spectrum[0, -2:, -2:].mean(), 0.05))
         share[suspects] = np.where(floors < _CLEARLY_LESS, np.maximum(floors, 1e-3) ** 2, 1)

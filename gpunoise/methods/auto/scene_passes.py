@@ -167,7 +167,8 @@ def _go_over(
         if len(lines) < LEAST_LINES:
             return None
         dead, known = view.dead_lines[axis].at(lines, np.nan), view.stripes[axis].at(lines, 0)
-        return line_offsets(seen, loadings, levels, dead, known)
+        offsets = line_offsets(seen, loadings, levels, dead, known)
+        return None if offsets is None else offsets * model.is_predicted
 
     finder = StripeFinder(source.shape, len(levels), model.dtype, judge)
     moments = None if plan is None else SceneSums(np.zeros(()), 0, plan.blurred)

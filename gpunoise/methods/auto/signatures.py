@@ -1,10 +1,12 @@
 """Passing the abundance of named signatures through the denoiser unfiltered."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, as_array, to_host
+from gpunoise.engine.bands import Measurements
 from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.standard import StandardCube, Window
 
@@ -26,7 +28,8 @@ class MatchedFilters(NamedTuple):
     targets: HostArray
     """Each signature less the scene's mean."""
     filters: HostArray
-    """What takes a spectrum to the abundance of each."""
+    """What takes a spectrum less the `mean` to the abundance of each."""
+    mean: HostArray
 
     @classmethod
     def of(cls, signatures: HostArray, model: AutoModel, grid: StandardCube) -> "MatchedFilters":
@@ -44,7 +47,26 @@ class MatchedFilters(NamedTuple):
         covariance = centred.T @ centred + 0.1 * grid.bands * np.eye(grid.bands)
         targets = ((signatures[:, model.active] - model.offset) / model.scale - mean).T
         whitened = np.linalg.solve(covariance, targets)
-        return cls(targets, whitened @ np.linalg.pinv(targets.T @ whitened, hermitian=True))
+        return cls(targets, whitened @ np.linalg.pinv(targets.T @ whitened, hermitian=True), mean)
+
+    def without(self, cube: StandardCube) -> Measurements:
+        """A copy of the tile that holds none of the signatures, so that no filter can bend them."""
+        xp, measured = cube.xp, cube.measured
+        filters, targets = cube.send(self.filters), cube.send(self.targets.T * cube.units.scale)
+        values, mean = xp.empty(measured.cube.shape, measured.cube.dtype), cube.send(self.mean)
+        low, high = xp.asarray(measured.limits.astype(values.dtype))
+
+        def subtract_strip(window: Window) -> None:
+            stored = measured.read(window)
+            centred = cube.screen(stored, window) - mean
+            # Faults and saturation are known by their exact values.
+            spared = xp.isnan(centred) | (stored <= low) | (stored >= high)
+            rest = stored - xp.where(xp.isnan(centred), 0, centred) @ filters @ targets
+            measured.write(values, window, rest.astype(values.dtype), spared)
+
+        cube.over_strips("Keeping the signatures", subtract_strip)
+        tile = replace(measured.tile, cube=replace(measured.cube, values=values), buffers={})
+        return Measurements(tile, measured.bands)
 
     def restore(self, cube: StandardCube, output: Array) -> None:
         """Give the denoised `output` the abundances that its input has."""

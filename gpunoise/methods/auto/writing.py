@@ -77,7 +77,7 @@ class Writer:
             model.band_tables, model.band_freedom * checked.mean() + 1e-9, self._mean
         )
         self._company = Company.beyond_chance(shares, self._mean)
-        self._may_be_impulse = xp.asarray(model.repairable)
+        self._may_be_impulse = xp.asarray(model.repairable & model.is_predicted)
 
         bounds = model.bounds(cube.measured)
         self._clipped_at = None

@@ -8,8 +8,8 @@ from gpunoise.noise.faults import stripes
 
 _LEAST_STRIPES = 5
 _MOST_SCATTER = 5
-_STEADY = 0.15
-"""How much a stripe seems to vary along its length, as a share of its size."""
+_STEADY, _UNSTEADY = 0.15, 0.3
+"""How much a stripe seems to vary along its length, usually and at most, as a share of its size."""
 
 
 def find_stripes(picture: Array, levels: HostArray, axis: int) -> HostArray | None:
@@ -46,5 +46,6 @@ def stripes_in(seen: stripes.LineMeans, levels: HostArray) -> HostArray | None:
     sizes = np.median(np.sort(np.abs(evidence.offsets), axis=0)[-strongest:], axis=0)
     allowed = _MOST_SCATTER * np.median(scatter[: lines // 2], axis=0)
     allowed += np.minimum((_STEADY * sizes) ** 2, 3 * allowed)
+    allowed = np.minimum(allowed, (_UNSTEADY * sizes) ** 2)
     striped &= np.median(scatter[-strongest:], axis=0) < allowed
     return stripes.shrink_offsets(evidence) * striped * levels if striped.any() else None
