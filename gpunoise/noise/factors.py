@@ -193,7 +193,9 @@ def _aspect_of_noise(whitened: HostArray, energies: HostArray, rank: int) -> flo
     count = len(whitened) - rank
     if len(energies) < len(whitened):  # by their variance, which is γ times their squared mean
         mean = (np.trace(whitened) - energies[:rank].sum()) / count
-        square = (np.einsum("ij,ij", whitened, whitened) - energies[:rank] @ energies[:rank]) / count
+        square = (
+            np.einsum("ij,ij", whitened, whitened) - energies[:rank] @ energies[:rank]
+        ) / count
         return float(square / mean**2 - 1) if mean > 0.5 else 0.0
     # Faint spectra hardly move the lowest energies: a semicircle's 5% point is 1.61 √γ low.
     low, middle = np.interp([0.95, 0.5], np.arange(count) / max(count - 1, 1), energies[rank:])

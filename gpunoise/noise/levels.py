@@ -153,7 +153,9 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
     return FirstLevels(units, spread, ceiling, residual, has_long_tail, usual)
 
 
-def is_noiseless(first: FirstLevels, sample: Array, judged: HostArray | slice = slice(None)) -> bool:
+def is_noiseless(
+    first: FirstLevels, sample: Array, judged: HostArray | slice = slice(None)
+) -> bool:
     """Whether most of the `judged` bands follow exactly from others, and are no mere copies."""
     if first.is_exact[judged].mean() <= 0.5:
         return False

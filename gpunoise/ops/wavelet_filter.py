@@ -21,7 +21,9 @@ def detail_variances(tables: HostArray) -> HostArray:
     impulse[REACH] = 1
     lowpass = [impulse]
     for step in STEPS:
-        lowpass.append((2 * lowpass[-1] + np.roll(lowpass[-1], step) + np.roll(lowpass[-1], -step)) / 4)
+        lowpass.append(
+            (2 * lowpass[-1] + np.roll(lowpass[-1], step) + np.roll(lowpass[-1], -step)) / 4
+        )
 
     def covariance(first: int, second: int) -> HostArray:
         overlap = np.correlate(lowpass[first], lowpass[second], "full")[2 * REACH :]
@@ -54,7 +56,9 @@ def wavelet_filter(
         coarse = blur(picture, step)
         detail = picture - coarse
         energy = blur(blur(detail * detail, step), step)
-        noise = strength * share * (variance(blur(coarse, step)) if callable(variance) else variance)
+        noise = (
+            strength * share * (variance(blur(coarse, step)) if callable(variance) else variance)
+        )
         noise += 1e-30
         detail *= xp.divide(noise, xp.maximum(energy, noise, out=energy), out=energy)
         result -= detail

@@ -144,7 +144,9 @@ class SubspaceFilter:
                 noisy[:, :, first:],
                 self.tables,
                 thresholds,
-                lambda window, part: _variances(covariances, window, slice(first + part.start, first + part.stop)),
+                lambda window, part: _variances(
+                    covariances, window, slice(first + part.start, first + part.stop)
+                ),
             )
         if plan.grouped and plan.refines:
             if not model.is_linear and (noise.depends_on_signal or noise.bounds.any):
@@ -152,7 +154,9 @@ class SubspaceFilter:
                 noisy, covariances = self._coefficients(ratio, denoised)
             if absent is not None:
                 xp.copyto(noisy, denoised, where=absent)
-            denoised[leading] = spatial.wiener(noisy[leading].copy(), denoised[leading], covariances)
+            denoised[leading] = spatial.wiener(
+                noisy[leading].copy(), denoised[leading], covariances
+            )
         self._give_back(noisy, denoised, covariances)
         scale = self.learnt.scale[:, None]
         kept = np.clip(1.2 - 2.4 * ratio, _kept_share(model), 1)
@@ -162,7 +166,11 @@ class SubspaceFilter:
         estimate = Estimate(denoised, basis, model.mean, kept, np.sqrt(model.strengths + 1))
         if not with_errors:
             return estimate
-        errors = error_variance(denoised, _variances(covariances, np.s_[:, :], slice(0, model.rank)), _SHARE_LEFT if plan.grouped else 1.0)
+        errors = error_variance(
+            denoised,
+            _variances(covariances, np.s_[:, :], slice(0, model.rank)),
+            _SHARE_LEFT if plan.grouped else 1.0,
+        )
         return estimate._replace(errors=errors, unexplained=_UNEXPLAINED)
 
     def _give_back(self, noisy: Array, denoised: Array, noise: list[ChannelNoise] | None) -> None:
@@ -170,7 +178,10 @@ class SubspaceFilter:
         filtered = denoised.copy()
 
         def check(cut: Cut) -> None:
-            deviation, block = _variances(noise, cut.outer, slice(0, self.model.rank)) ** 0.5, filtered[cut.outer].copy()
+            deviation, block = (
+                _variances(noise, cut.outer, slice(0, self.model.rank)) ** 0.5,
+                filtered[cut.outer].copy(),
+            )
             last_check.give_back(noisy[cut.outer], block, deviation, self.tables)
             denoised[cut.core] = block[cut.within]
 

@@ -144,7 +144,9 @@ class AutoModel(Model):
             clarity=noise.clarity,
             noise_share=replace(noise, law=fitted.law).variance / noise.variance,
             repairable=fitted.repairable,
-            stuck_within=np.zeros((2, cube.bands)) if within is None else to_host(within).astype(float),
+            stuck_within=np.zeros((2, cube.bands))
+            if within is None
+            else to_host(within).astype(float),
             mean=mean,
             spectra=spectra,
             refined_spectra=spectra,
@@ -269,7 +271,9 @@ class AutoModel(Model):
         lines = on_lines(dead_lines, measured, np.nan)
         if not self.shares_spectra:  # no other band can vouch that a quiet line is dead
             where = measured.xp.where
-            lines = [None if each is None else where(each == np.inf, np.nan, each) for each in lines]
+            lines = [
+                None if each is None else where(each == np.inf, np.nan, each) for each in lines
+            ]
         # In a picture without noise, a constant line has been drawn.
         if not self.shares_spectra and (clean := self.scale < _NOISELESS * self.spread).any():
             blank = measured.xp.asarray(np.where(clean, np.nan, 0).astype(measured.cube.dtype))

@@ -147,7 +147,9 @@ def _noise_share(scores: Array, own: Array, correlation: HostArray, judged: Host
     # Where the law is a little off, the floor is low too, but only scene makes neighbours agree.
     agreement = _agreement_of_neighbours(scores) - correlation[:, 0].max()
     if len(suspects := np.flatnonzero((agreement > _SCENE_LIKE) & judged)):
-        both = xp.concatenate([part.take(xp.asarray(suspects), 2) for part in (scores, own + 0 * scores)], 2)
+        both = xp.concatenate(
+            [part.take(xp.asarray(suspects), 2) for part in (scores, own + 0 * scores)], 2
+        )
         planes = xp.ascontiguousarray(both.transpose(2, 0, 1), np.float32)
         floors = within_finest_detail(gated_dct_levels(planes, stride=SIDE // 4), both)
         floors = np.fmin.reduce(floors.reshape(2, -1))

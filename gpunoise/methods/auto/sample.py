@@ -102,7 +102,9 @@ class GridSample:
         if afresh:
             self._sources.clear()
         self.centre = model.mean
-        return to_host(sum(map_chunks(self.xp, functools.partial(self._weigh, model, shift), self._chunks)))
+        return to_host(
+            sum(map_chunks(self.xp, functools.partial(self._weigh, model, shift), self._chunks))
+        )
 
     def _weigh(self, model: PixelModel, shift: Array | None, at: slice) -> Array:
         data, shift = self.data[at], None if shift is None else shift[at]

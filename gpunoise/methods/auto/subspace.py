@@ -179,12 +179,14 @@ class Subspace:
             learn_lags=False,
         )
         self._smoother = SpectralSmoother(factors)
-        loadings = self._loadings(factors, _LEAST_ENERGY if blurred else 1.0)
+        # The long tails of a few counts already lift some noise over the edge.
+        extra = 0 if noise.has_few_counts else _EXTRA
+        loadings = self._loadings(factors, _LEAST_ENERGY if blurred else 1.0, extra)
         loadings = loadings / np.median(weighted) ** 0.5
         noise = replace(noise, law=noise.law.scaled(noise_share))
         self.model = PixelModel(first.cube, mean, loadings, noise, first.root)
 
-    def _loadings(self, factors: Factors, least_energy: float) -> HostArray:
+    def _loadings(self, factors: Factors, least_energy: float, extra: int) -> HostArray:
         energies, directions, smoother = factors.energies, factors.directions, self._smoother
         rank = min(factors.rank, int((energies > least_energy).sum()))
         sure = min(rank, int((energies > _SURE * factors.edge).sum()))
@@ -205,7 +207,7 @@ class Subspace:
         def smooth_surplus(spectra: HostArray) -> HostArray:
             return smoothed(outside(surplus(smoothed(outside(spectra)))))
 
-        count = min(rank + _EXTRA, MAX_RANK) - sure
+        count = int(np.clip(rank + extra, 1, MAX_RANK)) - sure
         if len(directions) > LARGE:
             faint = outside(leading_eigenpairs(smooth_surplus, len(directions))[1][:, :count])
         else:

@@ -34,7 +34,9 @@ def filter_wavelets(
         own = xp.ascontiguousarray(noisy[*block.outer, part])
         variance = variances(block.outer, part)
         # Whole rows of noise levels let NumPy's inner loops run over more than a few channels.
-        shares = xp.ascontiguousarray(xp.broadcast_to(in_levels[:, None, part], (3, *own.shape[1:])))
+        shares = xp.ascontiguousarray(
+            xp.broadcast_to(in_levels[:, None, part], (3, *own.shape[1:]))
+        )
         denoised[*block.core, part] = wavelet_filter(own, variance, 1.0, shares)[block.within]
 
     pixels = 3 * chunk_elements(xp) // min(channels, _CHANNELS)
