@@ -52,7 +52,7 @@ class Extras(NamedTuple):
     """Arrays of zeros, (rows, cols, active bands), that a denoiser fills if they are given."""
 
     std: Array | None = None
-    """Each result's standard error, in the data's units. It is 0 where the input is left missing."""
+    """Each result's standard error, in the data's units. It is 0 where a gap is left."""
     repairs: Array | None = None
     """uint8 sums of `Repair`."""
 

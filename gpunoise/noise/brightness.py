@@ -18,11 +18,11 @@ from gpunoise.ops.quantiles import order_statistics
 _U, _V = np.indices((SIDE, SIDE))
 _HIGH = _U + _V >= 6
 _SETS = np.stack([(_U + _V >= 2) & ~_HIGH, _HIGH & (_U % 2 == 0), _HIGH & (_U % 2 == 1)])
-"""The middle frequencies, the high ones that they are compared with, and those that are measured."""
+"""The middle frequencies, the high ones that they are compared with, and the measured ones."""
 _WHITE = 1.4
 """Three quarters of the blocks of pure noise have a lower ratio than this."""
 _EVEN = 0.14
-"""Of the squared median detail over the variance. Gaussian noise has 0.5, and one-look speckle 0.4."""
+"""Of the squared median detail over the variance. Gaussian noise has 0.5, and speckle 0.4."""
 _LEAST_WHITE = 0.03
 """The share of the brightest blocks that must look white for their noise to be known."""
 _LEAST_BLOCKS = 24
@@ -85,7 +85,7 @@ class BlockTable:
             block_energies(planes, _table(xp, device_key(planes)), stride)
         ).mT
         cells = planes[:, : rows // half * half, : cols // half * half]
-        cells = sum(cells[:, at::half] for at in range(half))
+        cells = cells.reshape(bands, rows // half, half, -1).sum(axis=2)
         cells = to_host(sum(cells[:, :, at::half] for at in range(half))) / SIDE**2
         means = cells[:, 1:] + cells[:, :-1]
         means = (means[:, :, 1:] + means[:, :, :-1])[:, :: stride // half, :: stride // half]
@@ -143,7 +143,7 @@ class BlockTable:
         if rises.mean() < 0.5 or (evidence * rises).sum() < _SURE * len(rises) ** 0.5:
             return None
 
-        law = law.where(law.terms.any(axis=0), VarianceLaw.constant(np.ones(len(dark))))
+        law = law.where(law.terms.sum(axis=0) > 0, VarianceLaw.constant(np.ones(len(dark))))
         skewness = np.minimum(law.skewness(bright), 1)
         share = (
             quiet(self.variances / law.at(self.means), brighter) * (1 + skewness) / _QUIET_OF_NOISE

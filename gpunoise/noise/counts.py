@@ -1,4 +1,4 @@
-"""Photon counts, which show themselves by a lattice of values and a variance equal to their mean."""
+"""Photon counts, known by a lattice of values and a variance equal to their mean."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _AGREEMENT = 0.75, 1.35
 
 
 def lattice_step(sample: Array, lows: HostArray) -> HostArray:
-    """The step between the values of each band of a (pixels, bands) `sample`, or 0 if they have none."""
+    """The step between each band's values in a (pixels, bands) `sample`, or 0 if there is none."""
     xp = namespace(sample)
     above = (sample - xp.asarray(lows)).astype(np.float64)
     ordered = xp.sort(xp.ascontiguousarray(above.T), axis=1)

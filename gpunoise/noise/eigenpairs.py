@@ -1,4 +1,4 @@
-"""The leading eigenvalues and eigenvectors of a symmetric matrix, in time that grows with its area."""
+"""The leading eigenvalues and eigenvectors of a large symmetric matrix."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ _BLOCK, _STEPS = 64, 7
 def leading_eigenpairs(
     times: Callable[[HostArray], HostArray], size: int
 ) -> tuple[HostArray, HostArray]:
-    """64 of them, largest first, by a block Krylov method. `times` multiplies columns by the matrix."""
+    """The 64 largest, by a block Krylov method. `times` multiplies columns by the matrix."""
     basis, images = np.empty((2, _BLOCK * _STEPS, size)).swapaxes(1, 2)
     block = np.random.default_rng(0).standard_normal((size, _BLOCK))
     for first in range(0, _BLOCK * _STEPS, _BLOCK):

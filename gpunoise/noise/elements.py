@@ -27,7 +27,7 @@ No weight then grows without limit where the noise seems to vanish.
 _MOST_GAIN = 3.5
 """A longer step from a band that tells little would overshoot, and the rounds would diverge."""
 _MOST_BOUNDED_GAIN = 1.7
-"""Bounds spare some signals and not others, so a step overshoots by the whole gain where they do."""
+"""Bounds spare some signals and not others, and there a step overshoots by the whole gain."""
 _FIRST_SHARE = 1e-4
 _LONGEST_STEP, _WIDEST_RANGE = 30.0, 1e-10
 _LEAST_RANGE = 4.5
@@ -173,7 +173,7 @@ class ElementNoise:
             flat + trust * (terms - flat),
         )
         law = VarianceLaw(self.law.dark, terms * scale / self.spread ** np.c_[0:3])
-        rising = law.terms[1:].any(axis=0)
+        rising = law.terms[1:].sum(axis=0) > 0
         floor = np.maximum(self.law.terms[0] / _LONGEST_STEP**2, _WIDEST_RANGE * self.variance)
         law = law.floored(rising * np.maximum(_MARGIN * law.at(dim), floor))
 

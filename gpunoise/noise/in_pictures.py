@@ -22,7 +22,7 @@ from gpunoise.noise.variance import VarianceLaw
 
 _LAW_PIXELS, _RUN = 1 << 18, 64
 _SAME_NOISE = 0.003
-"""If all but one principal picture have less than this share of the noise's variance, the bands are copies."""
+"""Bands are copies if their second principal picture has less of the noise's variance."""
 _SHARE_ROUNDS, _TRACE = 4, 1e-4
 _WHITE_SLACK, _WHITE_ENOUGH, _MOST_OVER_LEVEL = 1.3, 0.06, 6.0
 _DETAIL_PIXELS = 1 << 14
@@ -55,12 +55,12 @@ class PictureNoise:
 
 
 def picture_levels(picture: Array) -> HostArray:
-    """The level of the white noise that each band has everywhere, or NaN if it has too little data."""
+    """The level of the white noise that each band has everywhere, or NaN for too little data."""
     return measure_planes(Cube(picture, (), None), gated_dct_levels)
 
 
 def excerpt_lines(length: int, other: int, pixels: int) -> HostArray:
-    """Evenly spaced runs along an axis of this `length`, for an excerpt of about so many `pixels`."""
+    """Evenly spaced runs along an axis of this `length`, for an excerpt of about `pixels`."""
     runs = -(-max(int(pixels**0.5), pixels // other) // _RUN)
     if runs * _RUN >= length:
         return np.arange(length)

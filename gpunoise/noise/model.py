@@ -71,8 +71,8 @@ class NoiseModel:
     dark_level: HostArray = None  # type: ignore[assignment]
     """The signal below which the variance falls no further, or NaN."""
     grain: HostArray = None  # type: ignore[assignment]
-    """(1 or 3, 7): the shares of the variance that are white, and blurred by Gaussians of 0.35, 0.5,
-    0.7, 1, 1.5 and 2.2 pixels. Three rows are for a colour picture's luminance and chrominances."""
+    """(1 or 3, 7): the shares of the variance that are white, and blurred by Gaussians of 0.35,
+    0.5, 0.7, 1, 1.5 and 2.2 pixels. Three rows are for luminance and the two chrominances."""
 
     def __post_init__(self) -> None:
         bands = len(np.atleast_1d(self.sigma))

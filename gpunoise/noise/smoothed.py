@@ -20,7 +20,7 @@ _LEAST_BANDS = 48
 _PREDICTED = 0.53
 """The weight of each neighbouring band in a prediction. No autoregression of one step has more."""
 _FLOOR = 0.05
-"""The white noise that is added while the spectrum is sought, as a share of the noise's variance."""
+"""The white noise that is added while the spectrum is sought, relative to the noise's variance."""
 _CHANCE, _LEAST_NOISE = 0.05, 0.6
 _ROUNDS, _POOLED = 4, 9
 _LEAST_CORRELATION = 0.02

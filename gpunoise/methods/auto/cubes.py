@@ -174,7 +174,7 @@ class SubspaceFilter:
         return estimate._replace(errors=errors, unexplained=_UNEXPLAINED)
 
     def _give_back(self, noisy: Array, denoised: Array, noise: list[ChannelNoise] | None) -> None:
-        """The filter dims what has no like nearby, and that is too faint to show in single bands."""
+        """Restore what the filter dimmed, which may be too faint to show in single bands."""
         filtered = denoised.copy()
 
         def check(cut: Cut) -> None:

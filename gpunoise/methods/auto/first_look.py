@@ -198,7 +198,7 @@ def _repeated_values(
 def _noisy_stuck_values(
     cube: StandardCube, pixels: PixelSample, sample: Array
 ) -> tuple[HostArray, HostArray]:
-    """(2, bands): the centres of the piles that strike lone pixels or thin lines, and their reach."""
+    """(2, bands): the piles that strike lone pixels or thin lines, and their reach."""
     xp, (centres, reaches) = cube.xp, find_piles(sample, cube.units.scale)
     if not reaches.any():
         return centres, reaches

@@ -18,7 +18,7 @@ FAR_OUT = 4.8
 CELL_REACH = 3
 """How many cells away the widest window ends."""
 _SURE = 4.0
-"""Standard errors from which on a statistic of an area counts. At half as many more, it counts fully."""
+"""Standard errors from which on an area's statistic counts. At half as many more, it does fully."""
 _SURE_OF_DRIFT, _LEAST_DRIFT = 2.0, 0.02
 _LEAST_EXCESS = 1.4
 """A lower mean square is not worth the noise that would come back with it."""
@@ -57,9 +57,8 @@ class Chance(NamedTuple):
             np.einsum("si,cij,sj->sc", overlaps, part, overlaps) for part in (near, near**2)
         )
         limits = np.stack([np.sqrt(means), _energy_limit(1 / squares)])
-        return cls(
-            *namespace(like).asarray(limits.astype(np.float32)), float(_energy_limit(freedom))
-        )
+        deviations, energies = namespace(like).asarray(limits.astype(np.float32))
+        return cls(deviations, energies, float(_energy_limit(freedom)))
 
 
 def _energy_limit(freedom: HostArray | float) -> HostArray:
@@ -83,7 +82,7 @@ def energy_gain(energy: Array, limit: Array | float, boost: float, spread: bool 
 
 
 def pixel_gain(squares: Array, weights: Array, chance: Chance, skewness: Array | None) -> Array:
-    """(rows, cols, 1): how much of each pixel's whole residual is scene, from its scores' `squares`.
+    """(rows, cols, 1): how much of each pixel's whole residual is scene, by its `squares`.
 
     A rare material is worth more than its noise costs, so it comes back beyond Wiener's gain.
     """
@@ -94,7 +93,7 @@ def pixel_gain(squares: Array, weights: Array, chance: Chance, skewness: Array |
 
 
 def _with_long_tails(limit: Array | float, skewness: Array) -> Array:
-    """Counts and speckle have a kurtosis of up to 3 + 1.5 skewness², which spreads their squares."""
+    """Counts and speckle spread their squares by a kurtosis of up to 3 + 1.5 skewness²."""
     return 1 + (limit - 1) * namespace(skewness).sqrt(1 + 0.75 * skewness * skewness)
 
 

@@ -50,7 +50,7 @@ _VIEW = "auto"
 
 
 def _footprint(source: Source, model: AutoModel | None, copied: bool = False) -> Footprint:
-    """Before there is a `model`, that of a usual one. Keeping signatures needs the tile `copied`."""
+    """Before there is a `model`, that of a usual one. A tile is `copied` to keep signatures."""
     bands, size = source.shape[2], source.result_dtype.itemsize
     stored = bands * size * (1 + copied)
     working = 4 if model is None else model.dtype.itemsize
@@ -103,7 +103,7 @@ class AutoDenoiser:
         return output
 
     def components(self, measured: Measurements, progress: Progress) -> Array:
-        """(rows, cols, spectra): how much of each of the model's `principal_spectra` a pixel has."""
+        """(rows, cols, spectra): each pixel's amounts of the model's `principal_spectra`."""
         model, xp = self.view.model, measured.xp
         clean = self.denoise(measured, progress).take(xp.asarray(measured.active), axis=2)
         centred = xp.where(

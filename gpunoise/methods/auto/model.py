@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from gpunoise.backend.arrays import HostArray, to_host
 from gpunoise.engine.bands import Measurements
@@ -97,7 +98,7 @@ class AutoModel(Model):
         loadings: HostArray,
         group: int = 0,
     ) -> Self:
-        """From what was learnt in the standard units of `look`. Pictures come with their `group`."""
+        """From what was learnt in the standard units of `look`. Pictures have a `group`."""
         cube, noise, measured = look.cube, fitted.elements, look.cube.measured
         offset, scale, within = cube.units.offset, cube.units.scale, cube.faults.stuck_within
         screening, law = (
@@ -194,12 +195,13 @@ class AutoModel(Model):
         levels = np.maximum(self.noise.sigma[self.active], self.scale * 1e-3)[:, None]
         loadings = self.refined_spectra / (levels if self.shares_spectra else 1)
         root = colouring(self.lags)
-        axes, deviations, _ = np.linalg.svd(np.linalg.solve(root, loadings), full_matrices=False)
+        whitened = solve_triangular(root, loadings, lower=True)
+        axes, deviations, _ = np.linalg.svd(whitened, full_matrices=False)
         axes *= np.where((root @ axes).sum(axis=0) < 0, -1, 1)
         # The loadings of pictures have the noise in them.
         ratios = np.sqrt(np.maximum(deviations**2 - (not self.shares_spectra), 0))
         return PrincipalSpectra(
-            levels * (root @ axes), np.linalg.solve(root.T, axes) / levels, ratios
+            levels * (root @ axes), solve_triangular(root.T, axes) / levels, ratios
         )
 
     @property
@@ -284,7 +286,7 @@ class AutoModel(Model):
         return StandardCube(measured, self.units, self.dtype, faults, progress, offsets)
 
     def element_noise(self, cube: StandardCube, screening: bool = True) -> ElementNoise:
-        """What the values of `cube` are weighed by, against the screening spectra or the final ones."""
+        """What the values of `cube` are weighed by, against the screening or final spectra."""
         law = VarianceLaw(self.screening_law[0], self.screening_law[1:]).in_units(
             self.offset, self.scale
         )

@@ -75,7 +75,7 @@ class PictureLearner:
             noise = replace(noise, bounds=Bounds.open(cube.bands))
         fault_share = noise.share + noise.share_at_clip
         # Without other bands to vouch for it, a lone value is an impulse only where many are.
-        repairable = impulsive_bands(noise).any(axis=0)
+        repairable = impulsive_bands(noise)[1]
         fitted = FittedNoise(
             noise, law, fault_share, repairable, found.lags, cube.stripe_sizes, grain=found.grain
         )

@@ -92,7 +92,7 @@ def groups_of(bands: int, group: int) -> list[slice]:
 
 
 class _Channels(NamedTuple):
-    """The way from some bands, with even noise of 1, to the channels that are filtered, and back."""
+    """From some bands with even noise of 1 to the channels that are filtered, and back."""
 
     to_channels: Array
     to_bands: Array
@@ -110,7 +110,7 @@ class _Level:
     coarser: int
     """How many smaller sizes follow."""
     too_sparse: int
-    """At how many sizes, from this one on, a pixel holds too few counts for patches to be compared."""
+    """At how many sizes, from this one on, pixels hold too few counts to compare patches."""
 
     def denoise(
         self, values: Array, mend: Callable[[Array], Array] | None = None, rounds: int = 1
@@ -167,7 +167,7 @@ class _Level:
         )
 
     def _even(self, values: Array, pilot: Array | None) -> Array:
-        """As channels whose noise has a variance of 1, given a `pilot` if that follows the signal."""
+        """As channels with noise of 1. Noise that follows the signal needs a `pilot`."""
         law, xp = self.law.on(values), namespace(values)
         if pilot is None or not self.law.depends_on_signal:
             return _times(values, self.channels.to_channels / xp.sqrt(law.a)[:, None])
@@ -191,7 +191,7 @@ class _Level:
         )
 
     def _with_light_kept(self, values: Array, signal: Array) -> Array:
-        """Patches with a long tail find few matches, so light is lost in proportion to the noise."""
+        """Patches with a long tail find few matches, and lose light in proportion to the noise."""
         xp, law = namespace(values), self.law.on(values)
         darkest = law.dark - xp.minimum(law.a / xp.maximum(law.b, 1e-30), 5 * xp.sqrt(law.a))
         for _ in range(2):

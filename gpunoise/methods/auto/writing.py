@@ -29,7 +29,7 @@ _LEAST_STRIPE = 0.1
 
 
 class Estimate(NamedTuple):
-    """A tile's signal in standard units: mean + coefficients · basisᵀ, or without a basis as it is."""
+    """A tile's signal in standard units: mean + coefficients · basisᵀ, if there is a basis."""
 
     coefficients: Array
     basis: HostArray | None
@@ -40,12 +40,12 @@ class Estimate(NamedTuple):
     """The standard deviation of each of the `coefficients` over the scene, if there is a basis."""
     errors: Array | None = None
     """The variance of the error in each of the `coefficients`, if it is wanted."""
-    unexplained: HostArray | float = 0.0
+    unexplained: float = 0.0
     """The share of each band's noise variance that the error has besides."""
 
 
 class Writer:
-    """Writes each value as the values beside it call for, then what shows only over larger areas."""
+    """Judges each value by those beside it and writes it, then adds what only larger areas show."""
 
     def __init__(
         self,
@@ -133,7 +133,7 @@ class Writer:
         variance = self._law.at(signal)
         if self._basis is not None:
             errors = errors.reshape(-1, len(self._basis)) @ (self._basis * self._basis)
-        errors = errors.reshape(signal.shape) + variance * cube.send(estimate.unexplained)
+        errors = errors.reshape(signal.shape) + variance * estimate.unexplained
         # What was given back brings its noise, and takes the place of the estimate's error.
         result = self.output[window].take(xp.asarray(cube.measured.active), axis=2)
         residual = cube.convert.standardise(stored) - signal - (0 if shift is None else shift)
@@ -177,7 +177,7 @@ class Writer:
         skewness = None
         if self._is_skewed:
             skewness = self._law.skewness(signal, deviation).astype(np.float32, copy=False)
-        # Long tails are scene only by `_judge_far_out`, so they are cut where they would sway a mean.
+        # `_judge_far_out` has dealt with long tails, so they must not sway a mean.
         squares = xp.minimum(scores * scores, FAR_OUT**2)
         gain = last_check.pixel_gain(squares, self._weights, self._chance, skewness)
         if bool(gain.any()):
@@ -205,7 +205,7 @@ class Writer:
         return totals
 
     def _kept_in(self, window: tuple[slice, slice]) -> Array:
-        """The rarer a pixel's spectrum, the more of it lies outside the spectra that were learnt."""
+        """The rarer a pixel's spectrum, the more of it lies outside the learnt spectra."""
         if self._rarity is None or self._keeps_totals:
             return self._kept
         rarity = self.estimate.coefficients[window] ** 2 @ self._rarity

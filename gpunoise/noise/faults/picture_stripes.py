@@ -39,7 +39,7 @@ def stripes_in(seen: stripes.LineMeans, levels: HostArray) -> HostArray | None:
     striped = (np.sum(runs, axis=0) >= max(_LEAST_STRIPES, 0.02 * lines)) & (
         np.min(runs, axis=0) >= np.maximum(np.max(runs, axis=0) / 4, 2)
     )
-    # A stripe is the same all along. Lines that differ the more, the more they stand out, are scene.
+    # A stripe is the same all along. Lines that stand out and vary a lot are scene.
     order = np.argsort(np.abs(evidence.offsets), axis=0)
     scatter = np.take_along_axis(profiles.var(axis=0), order, axis=0)
     strongest = max(lines // 20, _LEAST_STRIPES)

@@ -7,7 +7,7 @@ REACH = 2
 
 
 def saturated(values: Array, clipped_at: Array) -> Array:
-    """True for the (rows, cols, bands) `values` in squares of 3×3 on one of the (2, bands) bounds."""
+    """True for the (rows, cols, bands) `values` in 3×3 squares on one of the (2, bands) bounds."""
     xp, found = namespace(values), namespace(values).zeros(values.shape, bool)
     for bound in clipped_at:
         region = values == bound

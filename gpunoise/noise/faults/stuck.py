@@ -87,7 +87,7 @@ def clumping(values: HostArray, sample: Array, neighbours: list[Array]) -> HostA
 def are_scattered(
     values: HostArray, sample: Array, neighbours: list[Array], or_in_lines: bool = False
 ) -> HostArray:
-    """Which of the (2, bands) `values` strike lone pixels, or with `or_in_lines` also thin lines."""
+    """Which of the (2, bands) `values` strike lone pixels or, with `or_in_lines`, thin lines."""
     least_or_most = np.min if or_in_lines else np.max
     return (least_or_most(clumping(values, sample, neighbours), axis=0) < _AT_RANDOM) & np.isfinite(
         values
