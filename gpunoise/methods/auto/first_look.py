@@ -14,7 +14,13 @@ from gpunoise.noise.counts import counts_law, lattice_step
 from gpunoise.noise.elements import ElementNoise
 from gpunoise.noise.factors import LAGS
 from gpunoise.noise.faults.piles import find_piles
-from gpunoise.noise.faults.stuck import are_scattered, clumping, fill_regions, find_stuck_values
+from gpunoise.noise.faults.stuck import (
+    are_scattered,
+    clumping,
+    fill_regions,
+    find_stuck_values,
+    ignore_the_scene,
+)
 from gpunoise.noise.grain import WHITE
 from gpunoise.noise.in_pictures import excerpt, photon_counts
 from gpunoise.noise.levels import (
@@ -191,7 +197,8 @@ def _repeated_values(
     if given is not None:
         stuck = np.where(np.isnan(stuck), given.stuck_at[measured.active].T, stuck)
     if np.isfinite(stuck).any():
-        stuck = np.where(are_scattered(stuck, sample, neighbours(), related), stuck, np.nan)
+        faulty = are_scattered(stuck, sample, neighbours(), related)
+        stuck = np.where(faulty & ignore_the_scene(stuck, sample, neighbours()), stuck, np.nan)
     return bounds, stuck
 
 
@@ -215,7 +222,7 @@ def _noisy_stuck_values(
     others = (counts @ hit) / xp.maximum(hit.sum(axis=0), 1) - 1
     independent = to_host(others < 1.5 * (shares.sum() - shares) + 1)
     faulty = (clumping(centres, own, beside).min(axis=0) < _MOST_CLUMPING) & independent
-    faulty &= reaches > 0
+    faulty &= (reaches > 0) & ignore_the_scene(centres, own, beside)
     return np.where(faulty, centres, np.nan), reaches * faulty
 
 

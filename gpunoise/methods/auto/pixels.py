@@ -65,28 +65,30 @@ class PixelModel:
         self.table = band_table(self.xp, cube.dtype, noise.parameters(self.exposure))
 
         products, to_variance = packed_products(self.basis)
-        send, self.packed = cube.send, products.shape[1]
-        self._mean, self._basis, self._projector = map(send, (mean, self.basis.T, self.projector))
-        self._products = send(np.vstack([products.T, self.basis.T * mean]))
-        self._to_variance = send(to_variance.T)
-        self._shrunk_basis = send(self.basis.T * shrinkage[:, None])
-        self._nominal = send(np.stack([precisions, self.leverage / precisions]))
-        self._priors = send(np.stack([1 / self.strengths, np.full(self.rank, _WEAK_PRIOR)]))
+        self.packed = products.shape[1]
         # A pixel's brightness is known only as well as its bands together tell it.
         unsure = np.median(noise.law.skewness(mean)) / np.sqrt(len(mean))
         self._emphasis_floor = float(_EMPHASIS_FLOOR * unsure)
         # Until outliers are told apart, they are part of the noise.
         astray = noise.share + noise.share_at_clip
         distance = np.minimum(np.ptp(noise.box, axis=0) ** 2 / 4, 100 * noise.spread**2)
-        self._unsorted = send(1 / (noise.variance + 4 * astray * distance))
-        self._reach = send(cube.widened_limits(1))
-        self._far_out = send(
-            (np.inf if noise.has_few_counts else _FAR_OUT) * np.sqrt(noise.variance)
-        )
         # The mean over bands of a pixel's variance over the band's, as a quadratic in coefficients.
         a, b, c = noise.law.curve(mean) / noise.variance / len(mean)
-        linear = np.r_[b @ self.basis, a.sum(), np.mean(noise.law.terms[0] / noise.variance)]
-        self._relative_variance = send(linear), send(self.basis.T * c @ self.basis)
+        self._sent = cube.send_all(
+            mean=mean,
+            basis=self.basis.T,
+            projector=self.projector,
+            products=np.vstack([products.T, self.basis.T * mean]),
+            to_variance=to_variance.T,
+            shrunk_basis=self.basis.T * shrinkage[:, None],
+            nominal=np.stack([precisions, self.leverage / precisions]),
+            priors=np.stack([1 / self.strengths, np.full(self.rank, _WEAK_PRIOR)]),
+            unsorted=1 / (noise.variance + 4 * astray * distance),
+            reach=cube.widened_limits(1),
+            far_out=(np.inf if noise.has_few_counts else _FAR_OUT) * np.sqrt(noise.variance),
+            linear=np.r_[b @ self.basis, a.sum(), np.mean(noise.law.terms[0] / noise.variance)],
+            quadratic=self.basis.T * c @ self.basis,
+        )
 
     @property
     def loadings(self) -> HostArray:
@@ -106,28 +108,28 @@ class PixelModel:
 
     def project(self, values: Array) -> Array:
         """(pixels, rank): the coefficients of complete spectra under equal weights."""
-        return (values - self._mean) @ self._projector
+        return (values - self._sent.mean) @ self._sent.projector
 
     def signal(self, coefficients: Array) -> Array:
-        signal = coefficients @ self._basis
-        signal += self._mean
+        signal = coefficients @ self._sent.basis
+        signal += self._sent.mean
         return signal
 
     def linear_fit(self, values: Array) -> Fit:
         """The fit to complete spectra, with one weight for each band."""
-        (weight, variance), coefficients = self._nominal, self.project(values)
+        (weight, variance), coefficients = self._sent.nominal, self.project(values)
         if self.noise.depends_on_signal:
             relative = self.relative_variance(coefficients)[:, None]
             weight, variance = weight / relative, variance * relative
-        signal = coefficients @ self._shrunk_basis + self._mean
+        signal = coefficients @ self._sent.shrunk_basis + self._sent.mean
         return Fit(signal, variance, (weight, weight * values))
 
     def first_fit(self, data: Array, shift: Array | None) -> Fit:
         """The fit to spectra with gaps, before anything is known of their outliers."""
         xp, absent = self.xp, self.xp.isnan(data)
-        weight, values = ~absent * self._unsorted, xp.where(absent, 0, _less(data, shift))
+        weight, values = ~absent * self._sent.unsorted, xp.where(absent, 0, _less(data, shift))
         if self.noise.depends_on_signal:
-            filled = xp.where(absent, self._mean, values)
+            filled = xp.where(absent, self._sent.mean, values)
             weight /= self.relative_variance(self.project(filled))[:, None]
         fit = self.fit(weight, target := weight * values)
         # A gross outlier drags the fit so far that all bands would seem outliers, so it goes first.
@@ -151,16 +153,16 @@ class PixelModel:
 
     def fit(self, weight: Array, target: Array) -> Fit:
         posterior = self.solve(weight, target)
-        variance = posterior.covariance[0].T @ self._to_variance
+        variance = posterior.covariance[0].T @ self._sent.to_variance
         return Fit(self.signal(posterior.mean[0].T), variance, (weight, target))
 
     def solve(self, weight: Array, target: Array, around: Array | None = None) -> RowPosteriors:
         """Under the scene's prior, or a weak one `around` some (pixels, rank) coefficients."""
-        sums = self._products @ weight.T
-        information = self._basis @ target.T - sums[self.packed :]
+        sums = self._sent.products @ weight.T
+        information = self._sent.basis @ target.T - sums[self.packed :]
         if around is not None:
             information += _WEAK_PRIOR * around.T
-        prior = self._priors[:1] if around is None else self._priors[1:]
+        prior = self._sent.priors[:1] if around is None else self._sent.priors[1:]
         return row_posteriors(sums[None, : self.packed], information[None], prior)
 
     def weigh(self, data: Array, shift: Array | None, fit: Fit, rounds: int = 1) -> Weights:
@@ -172,7 +174,7 @@ class PixelModel:
 
     def relative_variance(self, coefficients: Array) -> Array:
         """(pixels,): the mean over bands of a pixel's noise variance over the scene's."""
-        linear, quadratic = self._relative_variance
+        linear, quadratic = self._sent.linear, self._sent.quadratic
         varying = ((coefficients @ quadratic + linear[:-2]) * coefficients).sum(axis=1)
         return self.xp.maximum(varying + linear[-2], linear[-1])
 
@@ -182,8 +184,8 @@ class PixelModel:
 
     def within_reach(self, values: Array) -> Array:
         """Limit `values`, in place. Where a band says nothing, its fit could run away."""
-        self.xp.maximum(values, self._reach[0], out=values)
-        return self.xp.minimum(values, self._reach[1], out=values)
+        self.xp.maximum(values, self._sent.reach[0], out=values)
+        return self.xp.minimum(values, self._sent.reach[1], out=values)
 
     def gaussianise(self, data: Array, shift: Array | None, rounds: int) -> Array:
         """(pixels, bands) `data` as if it had plain noise only. Empty pixels are the mean."""
@@ -197,16 +199,16 @@ class PixelModel:
         if self.noise.depends_on_signal:
             misfit /= xp.sqrt(self.relative_variance(coefficients))[:, None]
         xp.abs(misfit, out=misfit)
-        odd = xp.flatnonzero(~(misfit < self._far_out).all(axis=1))
+        odd = xp.flatnonzero(~(misfit < self._sent.far_out).all(axis=1))
         if not len(odd):
             return values
         # A pixel's own posterior is costly, and only gaps and gross outliers drag the usual fit.
-        mild = (misfit[odd] < self._far_out * (_GROSS / _FAR_OUT)).all(axis=1)
+        mild = (misfit[odd] < self._sent.far_out * (_GROSS / _FAR_OUT)).all(axis=1)
         values, at = values.copy(), odd[mild]
         for _ in range(rounds if len(at) else 0):
             fit = self.linear_fit(values[at])
             values[at] = self.weigh(data[at], _rows(shift, at), fit).gaussianised
-        values[at := odd[~mild]] = self._mean
+        values[at := odd[~mild]] = self._sent.mean
         if len(at := at[~xp.isnan(data[at]).all(axis=1)]):
             data, shift = data[at], _rows(shift, at)
             values[at] = self.weigh(data, shift, self.first_fit(data, shift), rounds).gaussianised

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,14 @@ class StandardCube:
     def send(self, values: HostArray) -> Array:
         """`values` on the device, in the working type."""
         return self.xp.asarray(np.ascontiguousarray(values, self.dtype))
+
+    def send_all(self, **tables: HostArray) -> SimpleNamespace:
+        """`send` each of the `tables`, in one upload."""
+        packed, start, sent = self.send(np.concatenate([*map(np.ravel, tables.values())])), 0, {}
+        for name, table in tables.items():
+            sent[name] = packed[start : start + table.size].reshape(table.shape)
+            start += table.size
+        return SimpleNamespace(**sent)
 
     def standard(self, bounds: Bounds) -> Bounds:
         return standard_bounds(bounds, self.units, self.measured.cube.dtype, self.dtype)

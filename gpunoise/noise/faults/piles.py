@@ -14,7 +14,7 @@ _WIDTHS = 2 ** np.arange(-7, -1.9, 0.5)
 """Half the widths that are tried, in deviations of the noise."""
 _LIKELY, _SURE, _LEAST_CONTRAST = 3.8, 6.5, 1.3
 """Among hundreds of bands, chance makes a likely pile. So those count only beside a sure one."""
-_REACH = 1.5
+_REACH = 1.35
 """Of the width at which a pile stands out. Its tails stay in, and make up for the sound values that
 are lost with it."""
 _LEAST_PIXELS, _MOST_PIXELS = 400, 4096
@@ -36,25 +36,29 @@ def find_piles(sample: Array, levels: HostArray) -> tuple[HostArray, HostArray]:
     found = np.zeros((3, 2, len(levels)))
     for band, values in enumerate(to_host(sorted_bands(some, ~xp.isnan(some)))):
         values = values[: values.searchsorted(np.inf)]
-        if (first := _best_pile(values, levels[band])) is not None:
-            piles = filter(None, (first, _best_pile(values, levels[band], first)))
-            for side, pile in enumerate(sorted(piles)):
-                found[:, side, band] = pile
+        piles: list[_Pile] = []
+        while len(piles) < 3 and (pile := _best_pile(values, levels[band], piles)):
+            piles.append(pile)
+        # More than two alike are the steps of a coarse converter.
+        if len(piles) == 3 and piles[2].evidence > piles[0].evidence / 3:
+            continue
+        for side, pile in enumerate(sorted(piles[:2])):
+            found[:, side, band] = pile
     centres, reaches, evidence = found
     reaches *= evidence.max() > _SURE
     return np.where(reaches > 0, centres, np.nan), reaches
 
 
-def _best_pile(ordered: HostArray, level: float, besides: _Pile | None = None) -> _Pile | None:
-    """The pile that stands out most among the `ordered` values, away from that `besides`."""
+def _best_pile(ordered: HostArray, level: float, besides: list[_Pile]) -> _Pile | None:
+    """The pile that stands out most among the `ordered` values, away from those `besides`."""
     if len(ordered) < _LEAST_PIXELS:
         return None
     steps, widths = np.diff(ordered), level * _WIDTHS
     # On a lattice of values, every one of them is a narrow pile.
     widths = widths[widths >= 2 * steps.min(where=steps > 0, initial=np.inf)]
     tried = ordered[:: len(ordered) // 100]
-    if besides is not None:
-        tried = tried[np.abs(tried - besides.centre) > 3 * besides.reach]
+    for pile in besides:
+        tried = tried[np.abs(tried - pile.centre) > 3 * pile.reach]
     if not (len(widths) and len(tried)):
         return None
     edges = tried[:, None, None] + widths[:, None] * [-3, -1, 1, 3]

@@ -11,6 +11,7 @@ from gpunoise.noise.samples import counts_around
 from gpunoise.ops.quantiles import sorted_bands
 
 _AT_RANDOM, _IN_REGIONS = 0.08, 0.4
+_AS_FAR = 0.55
 _MOST_STUCK = 0.6
 """A value that fills more of a band is its background."""
 _LEAST_DISTINCT = 32
@@ -92,6 +93,23 @@ def are_scattered(
     return (least_or_most(clumping(values, sample, neighbours), axis=0) < _AT_RANDOM) & np.isfinite(
         values
     )
+
+
+def ignore_the_scene(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
+    """Which of the (2, bands) `values` are as far from the pixels beside them as from any others.
+
+    The common values of a coarsely digitised band occur only where the scene is near them.
+    """
+    xp, found = namespace(sample), []
+    for value in xp.asarray(values.astype(sample.dtype)):
+        distances = []
+        for other, chosen in [(sample, True), *((each, sample == value) for each in neighbours)]:
+            away = xp.abs(other - value)
+            counted = chosen & (away > 0)
+            distances.append(xp.where(counted, away, 0).sum(axis=0) / xp.maximum(counted.sum(0), 1))
+        found.append(xp.stack(distances))
+    anywhere, *beside = to_host(xp.stack(found, axis=1))
+    return np.asarray(np.max(beside or [anywhere], axis=0) > _AS_FAR * anywhere)
 
 
 def fill_regions(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
