@@ -85,6 +85,61 @@ def test_the_fit_runs_once_and_no_chunk_is_held_meanwhile(monkeypatch, noisy):
     assert events[events.index("fitted") :] == ["fitted", "read", "read", "read"]
 
 
+def test_error_bars_repairs_and_components_are_lazy_too(monkeypatch, noisy):
+    force_tiles(monkeypatch)
+    noisy[50, 30, 4] += 3
+    lazy, model, fits = da.from_array(noisy.transpose(2, 0, 1), 16), gn.fit(noisy), []
+    asked = {"return_std": True, "return_repairs": True}
+    expected, prepare = gn.denoise(noisy, **asked), Pipeline.tile_job
+    monkeypatch.setattr(Pipeline, "tile_job", lambda *given: fits.append(1) or prepare(*given))
+    with dask.config.set(scheduler=refuse_to_compute):
+        results = gn.denoise(lazy, channel_axis=0, **asked)
+        components = model.components(lazy, channel_axis=0)
+    assert [(each.dtype, each.chunks) for each in results] == [(t, lazy.chunks) for t in "ffB"]
+    for result, wanted in zip(dask.compute(*results), expected, strict=True):
+        np.testing.assert_allclose(result.transpose(1, 2, 0), wanted, atol=1e-4)
+    assert len(fits) == 1
+    assert components.shape == (len(model.spectra), 96, 60)
+    np.testing.assert_allclose(
+        components.compute().transpose(1, 2, 0), model.components(noisy), atol=1e-2
+    )
+
+
+def test_a_cluster_gives_error_bars_and_learns_the_same_model(monkeypatch, client, noisy, tmp_path):
+    whole = gn.fit(noisy)
+    force_tiles(monkeypatch, 3 * 10**6)
+    expected = gn.denoise(noisy, return_std=True)[1]
+    lazy = gn.denoise(da.from_array(noisy, 32), return_std=True)[1]
+    gn.denoise(noisy, return_std=True, scheduler=client, out=(None, tmp_path / "std.npy"))
+    for std in (lazy.compute(), np.load(tmp_path / "std.npy")):
+        np.testing.assert_allclose(std, expected, atol=1e-4)
+    remote = gn.fit(noisy, scheduler=client)
+    np.testing.assert_allclose(remote.noise.sigma, whole.noise.sigma, rtol=1e-4)
+    np.testing.assert_allclose(remote.signal_to_noise, whole.signal_to_noise, rtol=1e-3)
+
+
+def test_labels_follow_error_bars_repairs_and_components(noisy, tmp_path):
+    coords = {"wavelength": np.arange(20.0) + 400, "y": np.arange(96), "x": np.arange(60)}
+    attrs = {"units": "W", "site": "Reno", "valid_min": -5, "_FillValue": -9.0, "fwhm": [5] * 20}
+    cube = xr.DataArray(noisy.transpose(2, 0, 1), coords, list(coords), "radiance", attrs)
+    cube[:, 3, 4] = -9
+    clean, std, repairs = gn.denoise(cube, return_std=True, return_repairs=True)
+    components = gn.fit(cube).components(cube)
+    assert (clean.attrs, clean.name, std.name) == (attrs, "radiance", "radiance_std")
+    assert std.attrs == {"units": "W", "site": "Reno", "fwhm": [5] * 20}
+    assert std.coords.equals(cube.coords)
+    assert std.isnull().sum() == 20
+    assert repairs.attrs["flag_meanings"] == "impulse stuck dead_line stripe filled"
+    assert "units" not in repairs.attrs
+    assert (components.dims, components.attrs) == (("component", "y", "x"), {"site": "Reno"})
+    assert components.x.equals(cube.x)
+    path = tmp_path / "std.nc"
+    gn.denoise(cube.chunk({"y": 32}), return_std=True, out=(None, path))
+    with xr.open_dataset(path) as stored:
+        np.testing.assert_allclose(stored["radiance_std"], std, atol=1e-4)
+        assert "standard errors" in stored.attrs["history"]
+
+
 def test_mistakes_show_before_anything_is_computed(noisy):
     lazy = da.from_array(noisy, 32)
     with pytest.raises(ValueError, match="Unknown effort"):

@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and it names all that is public."""
 
+import dataclasses
 import re
 import shutil
 from pathlib import Path
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 
 import gpunoise as gn
+from gpunoise.methods import METHODS, method_class
+from gpunoise.methods.coverage import Coverage
 from tests.files import counts, listed, save_envi
 from tests.scenes import noisy_landscape
 
@@ -24,8 +27,13 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = (line.split("#")[0] for block in blocks(page, "sh") for line in block.splitlines())
-    return [line.removeprefix("gpunoise ") for line in lines if line.startswith("gpunoise ")]
+    """Each as a list of its own, but for those that need a model, which follow the one before."""
+    runs = []
+    for line in (line.split("#")[0] for block in blocks(page, "sh") for line in block.splitlines()):
+        if line.startswith("gpunoise "):
+            runs += [[]] * ("--model" not in line)
+            runs[-1].append(line.removeprefix("gpunoise "))
+    return runs
 
 
 @pytest.fixture
@@ -46,6 +54,15 @@ def at_hand(rng, tmp_path, monkeypatch):
         "image": picture,
         "picture": picture,
     }
+    arrays |= {
+        "labels": (clean[:, :, :3].argmax(axis=2) + 1) * (rng.random((64, 60)) < 0.05),
+        "signature": clean[9, 9] * np.linspace(1.2, 0.8, 16),
+        "raw": rng.poisson(2000 * clean) + 100,
+        "white": rng.poisson(2000, (20, 60, 16)) + 100,
+        "dark": rng.normal(100, 3, (20, 60, 16)),
+        "counts": rng.poisson(3 * clean),
+        "camera": np.split(cube, 16),
+    }
     return arrays | {"clean_images": [clean[:, :, :2]], "gn": gn, "np": np}
 
 
@@ -59,10 +76,17 @@ def test_python_examples_run(page, at_hand, request):
         exec(compile(block, page.name, "exec"), at_hand)
 
 
-@pytest.mark.parametrize("line", [line for page in PAGES for line in commands(page)])
+@pytest.mark.parametrize("lines", [lines for page in PAGES for lines in commands(page)], ids=str)
 @pytest.mark.usefixtures("at_hand")
-def test_commands_run(run, line):
-    assert run(line)[0] == 0
+def test_commands_run(run, lines):
+    for line in lines:
+        assert run(line)[0] == 0, line
+
+
+def test_the_page_on_models_lists_every_stored_array():
+    named = set(re.findall(r"`(\w+)`", text_of(ROOT / "docs" / "models.md")))
+    kinds = [Coverage, *(method_class(name).model_type for name in METHODS)]
+    assert {f.name for kind in kinds for f in dataclasses.fields(kind) if f.metadata} <= named
 
 
 def anchors(page):

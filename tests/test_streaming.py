@@ -269,25 +269,30 @@ def test_progress_counts_tiles_and_can_stop_the_run(rng, stage):
 
 def test_reading_and_writing_overlap_the_work(rng, monkeypatch):
     noisy, denoise = noisy_landscape(rng, (120, 24, 16))[1], auto.AutoDenoiser.denoise
-    read, written, fitted = threading.Event(), threading.Event(), []
+    first_began, third_read, written = (threading.Event() for _ in range(3))
+    fitted, patience = [], 300  # it is waited for only if the threads are stuck
 
     class Stored:
         shape, dtype, chunks = noisy.shape, noisy.dtype, None
 
         def __getitem__(self, window):
+            if fitted and window[0].start == 12:  # or the second tile might overtake the first
+                assert first_began.wait(patience)
             if fitted and window[0].start == 36:
-                read.set()
+                third_read.set()
             return noisy[window]
 
         def __setitem__(self, window, values):
             written.set()
 
-    def second_waits(denoiser, measured, progress):
+    def second_waits(denoiser, measured, *rest):
+        first_began.set()
         if measured.tile.lines[0][0] == 12:
             # Neither can happen unless another thread goes on while this tile is worked on.
-            assert written.wait(20)
-            assert read.wait(20)
-        return denoise(denoiser, measured, progress)
+            assert written.wait(patience)
+            assert third_read.wait(patience)
+        return denoise(denoiser, measured, *rest)
 
     monkeypatch.setattr(auto.AutoDenoiser, "denoise", second_waits)
     gn.denoise(Stored(), out=Stored(), on_fit=fitted.append)
+    assert third_read.is_set()

@@ -71,7 +71,8 @@ def outputs(
             else:
                 outs[name] = _Unsaved(result.shape, takers[name])
     wanted = {f"return_{name}": True for name in outs}
-    return wanted | {"out": (result, *(outs[name] for name in EXTRAS if name in outs))}
+    further = [outs[name] for name in EXTRAS if name in outs]
+    return wanted | {"out": (result, *further) if further else result}
 
 
 def _watch(target: Target, take: Taker) -> None:

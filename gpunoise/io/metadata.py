@@ -16,6 +16,7 @@ GAINS, OFFSETS = "data gain values", "data offset values"
 UNITS, COLOURS = "band units", "color interpretation"
 WAVELENGTH_UNITS, DEFAULT_BANDS = "wavelength units", "default bands"
 HISTORY, SCALE_FACTOR = "history", "reflectance scale factor"
+FLAG_MASKS, FLAG_MEANINGS = "flag_masks", "flag_meanings"  # as in CF
 NUMERIC = (WAVELENGTH, FWHM, GOOD, GAINS, OFFSETS)
 OF_EACH_BAND = (*NUMERIC, NAMES, UNITS, COLOURS)
 

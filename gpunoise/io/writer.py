@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from gpunoise.io.embedded import Embedded
 from gpunoise.io.lazy import STRIP_BYTES, Buffers
-from gpunoise.io.metadata import history_key, is_of_extent
+from gpunoise.io.metadata import FLAG_MASKS, FLAG_MEANINGS, history_key, is_of_extent
 from gpunoise.io.raw import RawArray
 from gpunoise.io.scene import Scene
 
@@ -77,7 +77,8 @@ class Writer:
             and scene.dtype == scene.data.dtype
         ):
             metadata = replace(metadata, nodata=None)
-        names = metadata.contents()
+        # The legend of the flags of repairs is ours, and the manual has it too.
+        names = [name for name in metadata.contents() if name not in (FLAG_MASKS, FLAG_MEANINGS)]
         if self.history and metadata.fields[key := history_key(metadata.fields)] == self.history:
             names.remove(key)  # the input had none to lose
         return names + Writer.lost(self) + ["mask"] * (scene.mask is not None)

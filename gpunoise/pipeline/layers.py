@@ -11,6 +11,7 @@ from gpunoise.backend.arrays import Array
 from gpunoise.engine import labelled
 from gpunoise.engine.layer import DerivedLayer
 from gpunoise.io import derived
+from gpunoise.io.metadata import FLAG_MASKS, FLAG_MEANINGS
 from gpunoise.io.scene import Scene
 from gpunoise.methods.interface import Repair
 
@@ -28,8 +29,8 @@ class StandardErrors(DerivedLayer):
 class Repairs(DerivedLayer):
     contents, nothing = "flags of repairs", 0
     attributes: ClassVar[Mapping[str, Any]] = {
-        "flag_masks": np.array([*Repair], np.uint8),
-        "flag_meanings": " ".join(Repair.__members__).lower(),
+        FLAG_MASKS: np.array([*Repair], np.uint8),
+        FLAG_MEANINGS: " ".join(Repair.__members__).lower(),
     }
 
     @property
