@@ -9,7 +9,7 @@ from bench import peers
 from gpunoise.backend.arrays import to_host
 
 LABELS, DRAWS = 20, 10
-MNF_RANKS = (10, 20, 30)
+RANKS = (10, 20, 30)
 
 
 def training_pixels(classes, seed):
@@ -29,14 +29,26 @@ def accuracy(features, classes, training):
     return svm.score(np.delete(features, training, axis=0), np.delete(classes, training))
 
 
+def mnf_components(cube, rank):
+    import spectral
+
+    cube = cube.astype(float)
+    transform = spectral.mnf(spectral.calc_stats(cube), spectral.noise_from_diffs(cube))
+    return transform.reduce(cube, num=rank).real
+
+
 def inputs(cube, xp):
     yield "Raw", cube
     with_rank = peers.mnf(cube)
-    for rank in MNF_RANKS:
+    for rank in RANKS:
         yield f"MNF, rank {rank}", with_rank(rank)
+    for rank in RANKS:
+        yield f"MNF, first {rank} components", mnf_components(cube, rank)
     model = gn.fit(given := xp.asarray(cube))
     yield "gpunoise", to_host(model.apply(given))
-    yield "gpunoise, components", to_host(model.components(given))
+    components = to_host(model.components(given))
+    for rank in RANKS:
+        yield f"gpunoise, first {rank} components", components[:, :, :rank]
     # The fields are large and uniform, so this shows how much any smoothing gains on this scene.
     yield "Raw, blurred by 1 pixel", gaussian_filter(cube, (1, 1, 0))
 
