@@ -36,6 +36,11 @@ class PrincipalSpectra(NamedTuple):
     """Each component's standard deviation over the scene, without its noise."""
 
 
+def _is_too_sparse(information: HostArray, pixels: int) -> bool:
+    few = information.sum() < 8 or information.mean() * pixels < 50
+    return bool(information.mean() < 0.3 and few)
+
+
 @dataclass(frozen=True, eq=False)
 class AutoModel(Model):
     """Arrays are in the data's own units. Spectra times their transpose are a covariance."""
@@ -48,6 +53,8 @@ class AutoModel(Model):
     """Each band's standard deviation, noise included."""
     shares_spectra: bool = stored_array(kinds="b")
     """Whether the other bands predict each band. If not, its neighbouring pixels must."""
+    too_sparse: bool = stored_array(kinds="b")
+    """Whether so little was present that the model can fill gaps, but not improve on a value."""
     screening_mean: HostArray = stored_array("bands")
     screening_spectra: HostArray = stored_array("bands", "screening rank")
     """What values are judged against, to weigh them and to find stripes."""
@@ -63,6 +70,8 @@ class AutoModel(Model):
     """How much of the screening variance is noise."""
     repairable: HostArray = stored_array("bands", kinds="b")
     """Whether a lone value far from its prediction is an impulse, and not a part of the scene."""
+    stuck_within: HostArray = stored_array(2, "bands")
+    """How far from each of the noise's stuck values a faulty reading may lie."""
     mean: HostArray = stored_array("bands")
     spectra: HostArray = stored_array("bands", "rank")
     """What the scene is projected on."""
@@ -90,7 +99,7 @@ class AutoModel(Model):
     ) -> Self:
         """From what was learnt in the standard units of `look`. Pictures come with their `group`."""
         cube, noise, measured = look.cube, fitted.elements, look.cube.measured
-        offset, scale = cube.units.offset, cube.units.scale
+        offset, scale, within = cube.units.offset, cube.units.scale, cube.faults.stuck_within
         screening, law = (
             each.in_units(-offset / scale, 1 / scale)
             for each in (noise.law, look.given_law(fitted.law))
@@ -126,6 +135,7 @@ class AutoModel(Model):
             scale=np.sqrt(noise.variance) * scale,
             spread=np.sqrt(signal[1] + noise.variance * scale**2),
             shares_spectra=not group,
+            too_sparse=not group and _is_too_sparse(noise.information, measured.occupied.sum()),
             screening_mean=mean,
             screening_spectra=spectra,
             screening_law=np.vstack([screening.dark, screening.terms]),
@@ -134,6 +144,7 @@ class AutoModel(Model):
             clarity=noise.clarity,
             noise_share=replace(noise, law=fitted.law).variance / noise.variance,
             repairable=fitted.repairable,
+            stuck_within=np.zeros((2, cube.bands)) if within is None else to_host(within).astype(float),
             mean=mean,
             spectra=spectra,
             refined_spectra=spectra,
@@ -251,11 +262,15 @@ class AutoModel(Model):
         if np.isfinite(values).any():
             stuck = measured.xp.asarray(values.astype(measured.cube.dtype))
         lines = on_lines(dead_lines, measured, np.nan)
+        if not self.shares_spectra:  # no other band can vouch that a quiet line is dead
+            where = measured.xp.where
+            lines = [None if each is None else where(each == np.inf, np.nan, each) for each in lines]
         # In a picture without noise, a constant line has been drawn.
         if not self.shares_spectra and (clean := self.scale < _NOISELESS * self.spread).any():
             blank = measured.xp.asarray(np.where(clean, np.nan, 0).astype(measured.cube.dtype))
             lines = [None if table is None else table + blank for table in lines]
-        faults = KnownFaults(stuck, lines)
+        within = self.stuck_within.astype(measured.cube.dtype)
+        faults = KnownFaults(stuck, lines, measured.xp.asarray(within) if within.any() else None)
         offsets = on_lines(stripes, measured, 0)
         return StandardCube(measured, self.units, self.dtype, faults, progress, offsets)
 

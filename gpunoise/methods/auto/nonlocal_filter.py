@@ -13,7 +13,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.noise.samples import marchenko_pastur_edge
 from gpunoise.ops.aggregation import Sums, aggregate, reference_grid
 from gpunoise.ops.block_matching import make_guide, match_blocks, picture_to_match
-from gpunoise.ops.group_filter import MAX_MEMBERS, GroupFilter, PatchNoise
+from gpunoise.ops.group_filter import GroupFilter, PatchNoise
 from gpunoise.progress import Progress
 
 BATCH = 14
@@ -39,7 +39,7 @@ class Pass:
 _PASSES = {
     1: (Pass(8, 4, 48, 1.0, True), Pass(9, 4, 64, 0.6, True)),
     2: (Pass(5, 4, 64), Pass(7, 4, 64, 0.6)),
-    3: (Pass(4, 3, 96), Pass(6, 4, 64, 0.7)),
+    3: (Pass(4, 3, 96), Pass(6, 4, 64, 0.8)),
     5: (Pass(3, 3, 96), Pass(5, 4, 64, 0.8)),
     8: (Pass(2, 2, 96), Pass(4, 4, 48, 1.1)),
     BATCH: (Pass(2, 2, 96), Pass(3, 3, 48, 1.25)),
@@ -78,7 +78,7 @@ class NonLocalFilter:
     wanted: HostArray | None
     """Where a result is needed, if not everywhere."""
     thorough: bool
-    """Whether references lie closer, and the pilot is averaged over two sizes of patch."""
+    """Whether the references of the second pass lie closer."""
     progress: Progress
     passes: tuple[Pass, Pass] | None = None
     """In place of those for so many channels."""
@@ -104,13 +104,9 @@ class NonLocalFilter:
         chosen = plan[pilot is not None]
         if pilot is not None and self.is_correlated and self.passes is None:
             chosen = replace(chosen, members=max(chosen.members, 80))  # each tells less
-        if not self.thorough:
-            return self._pass(chosen, noisy, pilot, noise)
-        denoised = self._pass(replace(chosen, step=(chosen.step + 1) // 2), noisy, pilot, noise)
-        if channels > 1 and pilot is None:
-            larger = replace(chosen, patch=chosen.patch + 1, members=MAX_MEMBERS)
-            denoised = (denoised + self._pass(larger, noisy, pilot, noise)) / 2
-        return denoised
+        if self.thorough and pilot is not None:
+            chosen = replace(chosen, step=max(chosen.step - 1, 2))
+        return self._pass(chosen, noisy, pilot, noise)
 
     def _pass(
         self, chosen: Pass, noisy: Array, pilot: Array | None, noise: list[ChannelNoise] | None
