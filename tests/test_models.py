@@ -9,6 +9,7 @@ import pytest
 
 import gpunoise as gn
 from gpunoise.methods import METHODS
+from gpunoise.methods.auto import EFFORTS
 from tests.files import contents, counts, listed, save_envi
 from tests.scenes import noisy_landscape, psnr
 from tests.streaming import force_tiles
@@ -169,3 +170,8 @@ def test_the_commands_refuse_and_spare_every_file(run, flights):
     }.items():
         assert words in run(f"{line} --device cpu")[0]
     assert contents(".") == before
+
+
+@pytest.mark.parametrize("command", ["fit", "denoise"])
+def test_the_help_lists_every_effort(run, command):
+    assert ", ".join(EFFORTS) in " ".join(run(f"{command} --help")[1].split())

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from gpunoise.methods import METHODS
+from gpunoise.methods.auto import EFFORTS
 
 FORMATS = "ENVI (header or data), TIFF, MAT, HDF5, NetCDF, Zarr, .npy, .npz, PNG or JPEG"
 METHOD_NAMES = "One of " + ", ".join(METHODS)
@@ -21,7 +22,7 @@ def text(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help)
 
 
-Effort = Annotated[str | None, text("LEVEL", "low, normal (the default) or high.")]
+Effort = Annotated[str | None, text("LEVEL", f"One of {', '.join(EFFORTS)}. By default normal.")]
 Fill = Annotated[bool, typer.Option("--fill", help="Inpaint missing values.")]
 Sigma = Annotated[float | None, text("VALUE", "The noise level, if it is known.")]
 Noise = Annotated[Path | None, text("FILE", "A noise model from fit-noise.")]

@@ -17,6 +17,7 @@ from gpunoise.engine.source import Source
 from gpunoise.engine.survey import Survey
 from gpunoise.engine.tile import Tile
 from gpunoise.engine.tiling import Overlap
+from gpunoise.methods.auto import EFFORTS
 from gpunoise.methods.auto.cubes import SubspaceFilter, floats_per_pixel
 from gpunoise.methods.auto.first_look import FittedNoise, first_look
 from gpunoise.methods.auto.learning import NoiseLearner
@@ -38,7 +39,6 @@ from gpunoise.noise.levels import FEW_BANDS, FEW_PIXELS
 from gpunoise.ops.wavelet_filter import wavelet_filter
 from gpunoise.progress import Progress, silently
 
-EFFORTS = ("draft", "low", "normal", "high")
 # Reference patches lie 2, 3 or 4 apart, and twice that in a faint picture at half its size.
 CUBE_OVERLAP, PICTURE_OVERLAP = Overlap(12, 12), Overlap(48, 24)
 _FLOATS_PER_PICTURE = 14
