@@ -18,6 +18,7 @@ SUITES = (
     "estimator_accuracy",
     "real",
     "harm",
+    "classification",
 )
 
 

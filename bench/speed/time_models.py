@@ -7,8 +7,8 @@ import pytest
 
 import gpunoise as gn
 from bench.context import mirrored
-from bench.methods import EFFORTS
 from bench.speed.inputs import on
+from gpunoise.methods.auto import EFFORTS
 
 lineup = partial(pytest.mark.lineup, variants=())
 
