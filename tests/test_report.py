@@ -109,10 +109,11 @@ def test_the_maps_show_where_faults_were_in_any_tiling(report, rng, monkeypatch)
     assert "tiles" in tiled.text
     for page in (whole, tiled):
         energy, repaired = page.picture("Removed energy"), page.picture("Share of each pixel")
-        assert (
-            (energy[33, 7, 0] - energy[33, 7, 2]) > 50 > np.median(energy[..., 0] - energy[..., 2])
-        )
+        redness = energy[..., 0] - energy[..., 2]
+        assert redness[33, 7] < 50
         assert np.argwhere(repaired[..., 2] < 200).tolist() == [[33, 7]]
+    unrepaired = report(noisy, "--overwrite --method nmog-tucker").picture("Removed energy")
+    assert unrepaired[33, 7, 0] - unrepaired[33, 7, 2] > 50
     assert abs(whole.picture("Component 0") - tiled.picture("Component 0")).mean() < 2
 
 

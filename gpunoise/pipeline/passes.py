@@ -153,6 +153,7 @@ class Pipeline:
 def denoise_tiles(job: SceneJob, executor: Executor, *puts: Put) -> None:
     """The last pass, with one of the `puts` for each layer."""
     for each, layers in executor.map("Denoising", job, executor.cuts(job.footprint)):
-        for at, put in enumerate(puts):
+        # The result comes last, so that whoever watches it knows which values were repaired.
+        for at, put in reversed([*enumerate(puts)]):
             put(each.core, layers[at])
         del layers

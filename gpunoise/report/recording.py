@@ -1,5 +1,6 @@
 """All that a report keeps of a run, in memory that does not grow with the scene."""
 
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,7 +19,7 @@ _STRIP_BYTES = 1 << 21
 
 
 class Recording:
-    """Is told the model, and then each window of the result, of its errors and of its repairs."""
+    """Is told the model, and then for each tile its repairs, its errors and last its result."""
 
     noise: NoiseModel
     decomposition: Decomposition
@@ -32,6 +33,8 @@ class Recording:
         """Of what was removed, in units of the noise's variance."""
         self.error_variance: Means | None = None
         self.repairs: RepairCounts | None = None
+        self._repaired = deque[HostArray]()
+        """The rows of the tile whose flags have come, and whose result is still to come."""
 
     def begin(self, noise: NoiseModel, decomposition: Decomposition) -> None:
         self.noise, self.decomposition = noise, decomposition
@@ -54,9 +57,11 @@ class Recording:
             after = np.where(absent[rows], np.nan, values[rows].astype(np.float64))
             removed = stored[rows] - after
             removed[~np.any(abs(removed) > 0, axis=2)] = np.nan  # such as undeclared fill
+            self._take_components(part, after, ~np.isnan(removed))
+            if self._repaired:  # they have their own map, and would swamp these
+                removed[np.stack([self._repaired.popleft() for _ in removed])] = np.nan
             self.removed.add(part, removed)
             self.energy.add(part, self.scores(removed, after) ** 2)
-            self._take_components(part, after, ~np.isnan(removed))
 
     def _take_components(self, window: Window, after: HostArray, present: HostArray) -> None:
         lines = [np.arange(part.start, part.stop) for part in window[:2]]
@@ -75,6 +80,7 @@ class Recording:
     def take_repairs(self, window: Window, flags: HostArray) -> None:
         self.repairs = self.repairs or RepairCounts(self.scene.shape, self.cell)
         self.samples.detail.record_repairs(window, flags)
+        self._repaired.extend(flags > 0)
         for part, rows in _in_strips(window, flags):
             self.repairs.add(part, flags[rows])
 

@@ -63,9 +63,10 @@ def removed(recording: Recording, bands: Bands) -> list[Markup]:
     side = math.ceil(math.sqrt(_VALUES_IN_A_POINT / counts.max())) // 2 * 2 + 1
     energy = ratio(*(uniform_filter(each, side).clip(0) * (counts > 0) for each in (sums, counts)))
     about = (
-        "The map has the root mean square over all bands, repairs included. Noise alone gives up "
-        "to 1 σ. Red marks faults, or scene that was lost, and blue marks where noise was left in."
+        "The map has the root mean square over all bands. Noise alone gives up to 1 σ. Red marks "
+        "faults, or scene that was lost, and blue marks where noise was left in."
     )
+    about = "Repaired values do not count here. " * (recording.repairs is not None) + about
     figures = [_map("Removed energy", np.sqrt(energy), Scale("RdBu_r", 2, "{:g} σ"))]
     means, label = recording.removed.by_band * bands.gains, f"Mean removed ({bands.unit})"
     if len(bands.idle) > 1:
