@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter1d
 import gpunoise as gn
 from bench import peers
 from bench.context import SCENES, SEEDS, SENSOR_CASES
-from bench.methods import EFFORTS
+from gpunoise.methods.auto import EFFORTS
 
 RESAMPLED = ("nearest", "bilinear")
 CASES = (

@@ -4,6 +4,5 @@ TUCKER = ("nmog-tucker", "bgmm-tucker")
 EPLL = ("epll-gmm", "epll-lmm", "epll-ggmm")
 BANDWISE = ("bm3d", *EPLL)
 DENOISERS = (*BANDWISE, *TUCKER, "auto")
-EFFORTS = ("low", "normal", "high")
 
 ESTIMATORS = ("auto", "em", "mad", "std")

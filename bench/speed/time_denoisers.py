@@ -8,10 +8,11 @@ import pytest
 import gpunoise as gn
 from bench import peers
 from bench.context import mirrored
-from bench.methods import BANDWISE, EFFORTS, EPLL, TUCKER
+from bench.methods import BANDWISE, EPLL, TUCKER
 from bench.speed import inputs
 from bench.speed.inputs import on
 from bench.speed.race import CPU, WITH_BASELINE
+from gpunoise.methods.auto import EFFORTS
 from tests import reference
 
 lineup = partial(pytest.mark.lineup, gpu_peers=(), variants=WITH_BASELINE)

@@ -10,7 +10,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace
 from gpunoise.engine.inpainting import inpaint
 from gpunoise.engine.tiling import Cut
 from gpunoise.methods.auto import last_check
-from gpunoise.methods.auto.errors import error_variance
+from gpunoise.methods.auto.errors import error_variance, interpolation_variance
 from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.nonlocal_filter import (
     BATCH,
@@ -171,6 +171,8 @@ class SubspaceFilter:
             _variances(covariances, np.s_[:, :], slice(0, model.rank)),
             _SHARE_LEFT if plan.grouped else 1.0,
         )
+        if absent is not None and fill:
+            errors += interpolation_variance(denoised, ~absent)
         return estimate._replace(errors=errors, unexplained=_UNEXPLAINED)
 
     def _give_back(self, noisy: Array, denoised: Array, noise: list[ChannelNoise] | None) -> None:

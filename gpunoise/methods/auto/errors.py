@@ -5,6 +5,7 @@ wavelet levels, whose S is read off the result, so it is large at edges and smal
 """
 
 from gpunoise.backend.arrays import Array, namespace
+from gpunoise.engine.inpainting import inpaint
 from gpunoise.ops.blur import blur
 from gpunoise.ops.wavelet_filter import SHARES, STEPS, WHITE_DETAIL
 
@@ -12,6 +13,8 @@ _COARSE = 0.006
 """The share of the noise's variance that stays in any case, in waves broader than the levels."""
 _LOST_DETAIL = 0.8
 """Below 1, because the filter removes faint detail, which the result then cannot show."""
+_GAP_DETAIL, _GAP_COARSE = 1.1, 0.15
+"""An interpolation's error, over the energy of the detail around it and over that of the rest."""
 
 
 def error_variance(denoised: Array, variance: Array | float, share_left: float = 1.0) -> Array:
@@ -26,3 +29,15 @@ def error_variance(denoised: Array, variance: Array | float, share_left: float =
         total = total + share_left * share * (energy / (1 + energy)) ** _LOST_DETAIL
         denoised = coarse
     return namespace(denoised).asarray(total * variance)
+
+
+def interpolation_variance(denoised: Array, known: Array) -> Array:
+    """What `denoised` lacks where it is not `known`: the detail at each level that a gap hides."""
+    xp, total = namespace(denoised), 0.0
+    hidden = gaps = (~known).astype(denoised.dtype)
+    for step in STEPS:
+        coarse = blur(denoised, step)
+        energy = inpaint(blur((denoised - coarse) ** 2, step), known)
+        total = total + _GAP_DETAIL * hidden * blur(blur(energy, step), 2 * step)
+        denoised, hidden = coarse, blur(hidden, step)
+    return xp.asarray(gaps * (total + _GAP_COARSE * hidden**2 * denoised.var(axis=(0, 1))))

@@ -102,22 +102,6 @@ class AutoDenoiser:
             self.kept.restore(whole, output)
         return output
 
-    def components(self, measured: Measurements, progress: Progress) -> Array:
-        """(rows, cols, spectra): each pixel's amounts of the model's `principal_spectra`."""
-        model, xp = self.view.model, measured.xp
-        clean = self.denoise(measured, progress).take(xp.asarray(measured.active), axis=2)
-        centred = xp.where(
-            xp.isfinite(measured.read(np.s_[:, :])) | self.fill,
-            clean - xp.asarray(model.mean.astype(clean.dtype)),
-            0,
-        )
-        amounts = centred @ xp.asarray(model.principal_spectra.projector.astype(clean.dtype))
-        return (
-            amounts
-            if self.fill
-            else xp.where(xp.asarray(measured.occupied)[:, :, None], amounts, np.nan)
-        )
-
 
 @dataclass(frozen=True, eq=False)
 class Auto(GivenNoiseSettings, Method[AutoModel]):

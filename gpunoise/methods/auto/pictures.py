@@ -12,7 +12,7 @@ import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.engine.inpainting import halved
-from gpunoise.methods.auto.errors import error_variance
+from gpunoise.methods.auto.errors import error_variance, interpolation_variance
 from gpunoise.methods.auto.mending import MendedPicture, impulsive_bands
 from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.nonlocal_filter import FAINT_PASSES, NonLocalFilter, Pass, is_faint
@@ -284,6 +284,12 @@ def denoise_pictures(
         )
     kept = np.where(noiseless, 1, _KEPT * (cube.bands > 3))
     errors = error_variance(signal, workable.at(signal), 0.9) if with_errors else None
+    if errors is not None and needs_mending:
+        # A value that mending has moved far tells nothing of its own.
+        moved = cube.read(np.s_[:, :]) - picture.values
+        if (shift := cube.shift(np.s_[:, :])) is not None:
+            moved -= shift
+        errors += interpolation_variance(signal, moved * moved < 4 * workable.at(signal))
     unexplained = _UNSEEN_GRAIN if has_grain else _UNSEEN
     return Estimate(signal, None, np.zeros(cube.bands), kept, None, errors, unexplained)
 

@@ -24,6 +24,8 @@ MISSING, AS_IT_WAS, IMPULSE, STUCK = 1, 2, 3, 4
 _KINDS = np.array([0, Repair.FILLED, 0, Repair.IMPULSE, Repair.STUCK], np.uint8)
 _RARE = 3.0
 """The mean square of a pixel's coefficients, over the usual one, from which on it keeps more."""
+_LACKING = 0.15
+"""The share by which a value's error variance grows when it has no say in its own estimate."""
 _LEAST_STRIPE = 0.1
 """In deviations of the noise. A smaller shift is not worth listing as a repair."""
 
@@ -134,6 +136,9 @@ class Writer:
         if self._basis is not None:
             errors = errors.reshape(-1, len(self._basis)) @ (self._basis * self._basis)
         errors = errors.reshape(signal.shape) + variance * estimate.unexplained
+        if self._basis is not None:  # other bands cannot tell a band's own part of the scene
+            replaced = (states != 0) & (states != AS_IT_WAS)
+            errors += replaced * (_LACKING * errors + self._kept**2 * variance)
         # What was given back brings its noise, and takes the place of the estimate's error.
         result = self.output[window].take(xp.asarray(cube.measured.active), axis=2)
         residual = cube.convert.standardise(stored) - signal - (0 if shift is None else shift)
