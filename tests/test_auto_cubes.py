@@ -7,6 +7,8 @@ from scipy.ndimage import gaussian_filter, gaussian_filter1d
 import gpunoise as gn
 from gpunoise.backend.arrays import to_host
 from gpunoise.engine import excerpts
+from gpunoise.methods.auto import EFFORTS, subspace
+from gpunoise.noise import factors
 from tests.scenes import fields, landscape, planted_tucker, psnr
 
 SHAPE = ROWS, COLS, BANDS = 64, 56, 48
@@ -182,10 +184,8 @@ def test_too_sparse_a_cube_is_not_made_worse(rng):
 def test_more_effort_is_cleaner(rng):
     clean = fields(rng, (96, 96, 24))
     noisy = clean + 0.1 * rng.normal(size=clean.shape)
-    low, normal, high = (
-        psnr(clean, gn.denoise(noisy, effort=e)) for e in ("low", "normal", "high")
-    )
-    assert low < normal < high
+    draft, low, normal, high = (psnr(clean, gn.denoise(noisy, effort=e)) for e in EFFORTS)
+    assert draft < low < normal < high
 
 
 @pytest.mark.parametrize(
@@ -203,3 +203,38 @@ def test_more_effort_is_cleaner(rng):
 def test_bad_options(clean, options, error, message):
     with pytest.raises(error, match=message):
         gn.denoise(clean, **options)
+
+
+def test_leading_eigenpairs_alone_give_the_same_result(rng, monkeypatch):
+    clean = landscape(rng, (24, 24, 800))
+    noisy = rng.normal(clean, np.linspace(0.03, 0.1, 800))
+    quick = psnr(clean, gn.denoise(noisy))
+    for module in (factors, subspace):
+        monkeypatch.setattr(module, "LARGE", 800)
+    assert quick == pytest.approx(psnr(clean, gn.denoise(noisy)), abs=0.1)
+
+
+def test_one_pass_on_faint_noise_is_nearly_as_clean_as_two(xp, rng):
+    clean = landscape(rng, (36, 32, 40))
+    noisy, stages = rng.normal(clean, 0.003), set()
+    quick = gn.denoise(xp.asarray(noisy), progress=lambda stage, *_: stages.add(stage))
+    assert "Filtering" not in stages
+    assert psnr(clean, quick) > psnr(clean, gn.denoise(noisy, effort="high")) - 0.4
+
+
+@pytest.mark.parametrize("bands", [1, 3, 40])
+def test_a_draft_compares_no_patches_and_still_denoises(xp, rng, bands):
+    clean = fields(rng, (48, 48, bands))
+    noisy, stages = rng.normal(clean, 0.08), set()
+    draft = gn.denoise(xp.asarray(noisy), effort="draft", progress=lambda s, *_: stages.add(s))
+    assert not any(stage.startswith("Filtering") for stage in stages)
+    assert psnr(clean, draft) > max(psnr(clean, noisy) + 4, psnr(clean, gn.denoise(noisy)) - 2.5)
+
+
+def test_a_filled_pixel_has_a_larger_and_fair_error(rng):
+    clean = landscape(rng, (60, 60, 30))
+    noisy, gaps = rng.normal(clean, 0.02), np.s_[3::6, 3::6]
+    noisy[gaps] = np.nan
+    result, std = gn.denoise(noisy, fill=True, return_std=True)
+    assert np.median(std[gaps]) > 1.3 * np.median(std)
+    assert 0.88 < np.mean(np.abs(result - clean)[gaps] < 2 * std[gaps]) <= 1

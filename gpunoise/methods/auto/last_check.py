@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, namespace
+from gpunoise.backend.arrays import Array, HostArray, namespace, on_gpu
 from gpunoise.engine.inpainting import halved
 from gpunoise.ops.blur import blur
 
@@ -73,7 +73,9 @@ def energy_gain(energy: Array, limit: Array | float, boost: float, spread: bool 
     If evidence may `spread`, that of one channel also counts for those on either side.
     """
     xp = namespace(energy)
-    sure = xp.clip(4 * (energy / limit - 1), 0, 1)
+    if not on_gpu(energy) and not (energy > limit).any():
+        return xp.zeros_like(energy)
+    sure = xp.clip(energy * (4 / limit) - 4, 0, 1)
     if spread:
         own = sure.copy()
         xp.maximum(sure[..., 1:], own[..., :-1], out=sure[..., 1:])

@@ -205,7 +205,7 @@ class PixelModel:
         # A pixel's own posterior is costly, and only gaps and gross outliers drag the usual fit.
         mild = (misfit[odd] < self._sent.far_out * (_GROSS / _FAR_OUT)).all(axis=1)
         values, at = values.copy(), odd[mild]
-        for _ in range(rounds if len(at) else 0):
+        for _ in range(min(rounds, 2) if len(at) else 0):
             fit = self.linear_fit(values[at])
             values[at] = self.weigh(data[at], _rows(shift, at), fit).gaussianised
         values[at := odd[~mild]] = self._sent.mean

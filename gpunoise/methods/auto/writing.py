@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, to_host
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.engine.inpainting import halved
 from gpunoise.engine.tiling import Cut
 from gpunoise.methods.auto import last_check
@@ -44,6 +44,12 @@ class Estimate(NamedTuple):
     """The variance of the error in each of the `coefficients`, if it is wanted."""
     unexplained: float = 0.0
     """The share of each band's noise variance that the error has besides."""
+
+
+def _band_sums(values: Array) -> Array:
+    """Over the pixels of (rows, cols, bands) `values`. A product is quicker than `sum`."""
+    spectra = values.reshape(-1, values.shape[2])
+    return (namespace(values).ones(len(spectra), spectra.dtype) @ spectra).astype(np.float64)
 
 
 class Writer:
@@ -170,14 +176,14 @@ class Writer:
 
         deviation = xp.sqrt(self._law.at(signal)) if self._is_skewed else self._deviation
         scores = self._pull.remove(residual / deviation, unbounded).astype(np.float32, copy=False)
-        lean = residual - scores * deviation
+        lean = residual - scores * deviation if self._is_bounded else None
         self._judge_far_out(scores, signal, residual, states)
         if self._clipped_at is not None:
             xp.copyto(states, AS_IT_WAS, where=saturation.saturated(stored, self._clipped_at))
 
         deviation = xp.broadcast_to(deviation, signal.shape)
-        signal, residual, lean, scores, deviation, states = (
-            part[own] for part in (signal, residual, lean, scores, deviation, states)
+        signal, residual, scores, deviation, states = (
+            part[own] for part in (signal, residual, scores, deviation, states)
         )
         skewness = None
         if self._is_skewed:
@@ -197,8 +203,10 @@ class Writer:
         if self._keeps_totals:
             result = self._with_total_of(result, signal + residual * self._kept)
         plain = states == 0
-        parts = signal + residual - lean - result, deviation, deviation * deviation
-        totals = xp.stack([(part * plain).sum(axis=(0, 1), dtype=np.float64) for part in parts])
+        removed = signal + residual
+        removed -= result if lean is None else result + lean[own]
+        counted = deviation * plain
+        totals = xp.stack([*map(_band_sums, (removed * plain, counted, counted * counted))])
         values = cube.convert.restore(result)
         xp.maximum(values, self._limits[0], out=values)
         xp.minimum(values, self._limits[1], out=values)

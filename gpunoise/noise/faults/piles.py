@@ -53,10 +53,12 @@ def _best_pile(ordered: HostArray, level: float, besides: list[_Pile]) -> _Pile 
     """The pile that stands out most among the `ordered` values, away from those `besides`."""
     if len(ordered) < _LEAST_PIXELS:
         return None
-    steps, widths = np.diff(ordered), level * _WIDTHS
+    tried, widths = ordered[:: len(ordered) // 100], level * _WIDTHS
+    if np.diff(tried).min() > widths[-1] / 4:  # no hundredth of the values lies close enough
+        return None
+    steps = np.diff(ordered)
     # On a lattice of values, every one of them is a narrow pile.
     widths = widths[widths >= 2 * steps.min(where=steps > 0, initial=np.inf)]
-    tried = ordered[:: len(ordered) // 100]
     for pile in besides:
         tried = tried[np.abs(tried - pile.centre) > 3 * pile.reach]
     if not (len(widths) and len(tried)):
