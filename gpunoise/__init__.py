@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from gpunoise.noise.model import NoiseModel
     from gpunoise.pipeline import Findings
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "ConvergenceWarning",
     "Denoiser",

@@ -13,7 +13,7 @@ _MOST_LISTED = 8
 
 
 def history_line(method: str, settings: Mapping[str, Any]) -> str:
-    """As in "gpunoise 0.3.0, method bm3d, sigma=0.1". Settings that are None are left out.
+    """As in "gpunoise 0.4.0, method bm3d, sigma=0.1". Settings that are None are left out.
 
     It has no time and no folders, so that the same call makes the same file anywhere.
     """
