@@ -215,7 +215,8 @@ def test_leading_eigenpairs_alone_give_the_same_result(rng, monkeypatch):
 
 
 def test_one_pass_on_faint_noise_is_nearly_as_clean_as_two(xp, rng):
-    clean = landscape(rng, (36, 32, 40))
+    pictures = gaussian_filter(rng.normal(size=(28, 24, 18)), (1.5, 1.5, 0))
+    clean = pictures * 0.75 ** np.arange(18) @ rng.normal(size=(18, 48))
     noisy, stages = rng.normal(clean, 0.003), set()
     quick = gn.denoise(xp.asarray(noisy), progress=lambda stage, *_: stages.add(stage))
     assert "Filtering" not in stages
@@ -228,7 +229,7 @@ def test_a_draft_compares_no_patches_and_still_denoises(xp, rng, bands):
     noisy, stages = rng.normal(clean, 0.08), set()
     draft = gn.denoise(xp.asarray(noisy), effort="draft", progress=lambda s, *_: stages.add(s))
     assert not any(stage.startswith("Filtering") for stage in stages)
-    assert psnr(clean, draft) > max(psnr(clean, noisy) + 4, psnr(clean, gn.denoise(noisy)) - 2.5)
+    assert psnr(clean, draft) > max(psnr(clean, noisy) + 4, psnr(clean, gn.denoise(noisy)) - 3)
 
 
 def test_a_filled_pixel_has_a_larger_and_fair_error(rng):

@@ -164,7 +164,8 @@ def test_the_largest_patches_fit_every_card(emulated, rng, launches):
     noisy = rng.normal(size=(12, 12, 14)).astype(np.float32)
     places = reference_grid(12, 12, 3, 1)
     groups = np.stack([rng.choice(places, 20, replace=False) for _ in range(35)])
-    noise = PatchNoise(rng.random((12, 12, 3)), random_covariances(rng, 3, 14), np.eye(9))
+    white = np.kron(np.eye(9), np.ones((14, 14)))
+    noise = PatchNoise(rng.random((12, 12, 3)), random_covariances(rng, 3, 14), white)
     found = []
     for xp in (np, emulated):
         sums = Sums(xp.zeros((144, 14), np.float32), xp.zeros(144, np.float32), 0)
@@ -174,4 +175,4 @@ def test_the_largest_patches_fit_every_card(emulated, rng, launches):
         add_groups(xp.asarray(groups), sums)
         found.append(to_host(sums.values))
     assert traffic["launches"] == launches
-    np.testing.assert_allclose(*found, atol=1e-3)
+    np.testing.assert_allclose(*found, atol=1e-3, equal_nan=False)

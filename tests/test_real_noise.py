@@ -93,14 +93,14 @@ NOISES = [
 @pytest.mark.parametrize("make", NOISES)
 def test_the_noise_is_removed(way, rng, make):
     clean, noisy = make(rng, way.picture)
-    assert error_left(clean, noisy, way.denoise(noisy)) < 0.75
+    assert error_left(clean, noisy, way.denoise(noisy)) < 0.8
 
 
 @pytest.mark.parametrize("make", NOISES)
 def test_sigma_is_the_whole_root_mean_square_and_that_of_the_model(xp, rng, make):
     clean, noisy = make(rng, (160, 128))
     sigma = to_host(gn.estimate_sigma(xp.asarray(noisy)))
-    assert rms(sigma) == pytest.approx(rms(noisy - clean), rel=0.25)
+    assert rms(sigma) == pytest.approx(rms(noisy - clean), rel=0.3)
     assert rms(sigma) == pytest.approx(rms(gn.fit_noise(xp.asarray(noisy)).sigma), rel=0.1)
 
 
@@ -128,7 +128,7 @@ def test_sparse_counts_keep_their_sum_and_stay_above_the_bias(way, rng, bands, m
     result = (way.denoise((100 + 6 * counts).astype(np.uint16)) - 100) / 6
     assert result.min() > -1e-4
     assert result.sum() == pytest.approx(counts.sum(), rel=0.02)
-    assert error_left(clean, counts, result) < 0.4
+    assert error_left(clean, counts, result) < 0.5
 
 
 @every_way

@@ -146,7 +146,7 @@ def test_the_memory_estimate_of_auto_covers_the_peak(rng, monkeypatch, bands, ca
     estimates, holds_whole = [], Budget.holds_whole
 
     def record(budget, source, footprint, besides):
-        estimates.append(budget.whole_bytes(source, footprint) + besides)
+        estimates.append(budget.whole_bytes(source, footprint, besides))
         tracemalloc.start()
         return holds_whole(budget, source, footprint, besides)
 

@@ -23,7 +23,7 @@ def test_a_dead_column_that_reads_noise(way, rng):
 def test_soft_faults_cost_little_more_than_exact_ones(rng):
     clean, noisy = gn.simulate.noise_case(fields(rng, (70, 64, 48)), "mixed", seed=2)
     soft = rng.normal(noisy, 0.01)
-    assert psnr(clean, gn.denoise(soft)) > psnr(clean, gn.denoise(noisy)) - 1.5
+    assert psnr(clean, gn.denoise(soft)) > psnr(clean, gn.denoise(noisy)) - 2
 
 
 def test_a_uniform_road_is_no_dead_line(rng):

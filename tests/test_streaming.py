@@ -110,9 +110,7 @@ def test_a_material_that_the_excerpt_misses_is_kept_and_cleaned(monkeypatch, rng
 def test_pictures(monkeypatch, rng, bands, fault):
     clean = fields(rng, (200, 110, bands))
     if fault == "unrelated":
-        clean = np.concatenate([fields(rng, (200, 110, 1)) for _ in range(bands)], axis=2)[
-            :100, :50
-        ]
+        clean = np.concatenate([fields(rng, (200, 110, 1)) for _ in range(bands)], axis=2)[:, :30]
     noisy = clean + 0.05 * rng.normal(size=clean.shape)
     if fault in ("impulses", "gaps"):
         hit = rng.random(clean.shape) < 0.05

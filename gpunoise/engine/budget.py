@@ -161,26 +161,30 @@ class Budget:
         writing = self.output_copies * min(STRIP_BYTES, size * values)
         return pixels * per_pixel + _TEMPORARIES * size * in_chunks + writing
 
-    def whole_bytes(self, source: Source, footprint: Footprint) -> int:
-        """What the scene takes as one tile. The reader's copies are gone before the work begins."""
+    def whole_bytes(self, source: Source, footprint: Footprint, fit_bytes: int = 0) -> int:
+        """What the scene takes as one tile. The reader's copies are gone before the work begins.
+
+        The fit's temporaries take turns with those of the tile, and only its excerpts stay.
+        """
         copied = source.is_lazy or self.on_gpu != (source.xp is not np)
         per_pixel = max(footprint.work + footprint.extra, _read_copies(source))
         per_pixel += source.bytes_per_pixel * copied
-        return self.needed(source, source.pixels, per_pixel)
+        besides = max(fit_bytes - self.needed(source, source.pixels, 0), fit_bytes // 4)
+        return self.needed(source, source.pixels, per_pixel) + besides
 
     def holds_whole(self, source: Source, footprint: Footprint, besides: int = 0) -> bool:
         """Whether the scene is best taken as one tile, with room for so many bytes `besides`."""
         room = self.total + self.held
         if is_stored(source.arrays[0]) and not self.on_gpu:
             room = min(room, WHOLE_FILE_BYTES + source.pixels * footprint.extra)
-        needed = self.whole_bytes(source, footprint) + besides
+        needed = self.whole_bytes(source, footprint, besides)
         return needed <= room and source.pixels <= MAX_TILE_PIXELS
 
     def require_whole(
         self, source: Source, footprint: Footprint, besides: int, remedy: str
     ) -> None:
         """Refuse work that cannot be cut into tiles, if the scene does not fit as one."""
-        needed, room = self.whole_bytes(source, footprint) + besides, self.total + self.held
+        needed, room = self.whole_bytes(source, footprint, besides), self.total + self.held
         if needed > room or source.pixels > MAX_TILE_PIXELS:
             raise MemoryError(
                 f"This needs about {needed / 1e6:,.0f} MB of memory, and {room / 1e6:,.0f} MB can "

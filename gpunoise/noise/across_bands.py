@@ -7,7 +7,7 @@ from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.engine.bands import Measurements, PixelSample
 from gpunoise.noise.factors import LAGS, Factors, settle_factors
-from gpunoise.noise.levels import FEW_BANDS, first_levels, is_noiseless
+from gpunoise.noise.levels import FEW_BANDS, UNRELATED, FirstLevels, first_levels, is_noiseless
 from gpunoise.noise.smoothed import smoothed_noise
 from gpunoise.ops.band_statistics import BandStatistics, partial_statistics
 
@@ -18,6 +18,8 @@ _SETTLED = 1e-3
 _LOUD = 0.02
 """Noise above this share of every band's spread can be measured in float32."""
 _PIXELS_TO_SHOW_REPEATS = 512
+_LEAST_ROUGHNESS = 0.48
+"""Steps between neighbours, relative to white noise's, at a correlation of 0.77."""
 
 
 def levels_across_bands(grid: Measurements, pictures: Measurements) -> tuple[HostArray, HostArray]:
@@ -34,10 +36,14 @@ def levels_across_bands(grid: Measurements, pictures: Measurements) -> tuple[Hos
         return smoothed.levels, smoothed.levels
     if is_noiseless(first, sample, judged):
         return np.where(judged, 0.0, np.nan), levels
-    rough = np.where(judged, first.units.scale, np.nan)
-    judged &= ~first.is_exact & np.isinf(first.ceiling)
+    rough, start = np.where(judged, first.units.scale, np.nan), first.units.scale / first.spread
+    if _pixels_share_noise(first):
+        start = first.unexplained
+    else:
+        judged &= np.isinf(first.ceiling)
+    judged &= ~first.is_exact
     if judged.sum() >= FEW_BANDS:
-        start, spread = (first.units.scale / first.spread)[judged], first.spread[judged]
+        start, spread = start[judged], first.spread[judged]
         dtype = sample.dtype if start.min() > _LOUD else np.dtype(np.float64)
         if not judged.all():
             sample = sample.take(xp.asarray(np.flatnonzero(judged)), axis=1)
@@ -46,6 +52,12 @@ def levels_across_bands(grid: Measurements, pictures: Measurements) -> tuple[Hos
         standard /= xp.asarray(spread.astype(dtype))
         levels[judged] = _factor_analysis(standard, start) * spread
     return levels, rough
+
+
+def _pixels_share_noise(first: FirstLevels) -> bool:
+    """Whether most bands' residuals are smooth, but no more so than interpolation makes noise."""
+    roughness = np.median(first.ceiling / (first.unexplained * first.spread + 1e-300))
+    return bool(_LEAST_ROUGHNESS < roughness < 1 and np.median(first.unexplained) < UNRELATED)
 
 
 def _informative_sample(pixels: PixelSample) -> Array:

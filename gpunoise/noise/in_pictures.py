@@ -35,6 +35,8 @@ _MOST_FALL = 11.0
 """Of a floor, from wavelengths of eight pixels to four. Blurred texture falls faster."""
 _LEAST_CHROMA, _MOST_CHROMA = 0.12, 4.0
 """Of the variance of a colour's grain at any frequency, over the most that luminance's has."""
+_TRACE_OF_CHROMA, _LOUD_GRAIN = 0.017, 0.02
+"""Luminance grain of this share of the range has at least so much beside it in each colour."""
 _FAINTEST_COLOUR, _FAINTEST_GREY = 0.004, 0.015
 """Fainter grain, as a share of the picture's range, is what clean photographs have."""
 
@@ -216,7 +218,7 @@ def _with_grain(picture: Array, is_quantised: bool) -> PictureNoise | None:
     faintest = _FAINTEST_COLOUR if is_colour else _FAINTEST_GREY
     if not _is_like_noise(first):
         return None
-    if grain.fit_blurs(first.spectrum).sum() < (faintest * first.span) ** 2:
+    if (loudness := np.sqrt(grain.fit_blurs(first.spectrum).sum()) / first.span) < faintest:
         return None
     if not (_is_like_grain(first) or (is_colour and is_quantised)):
         return None
@@ -224,10 +226,14 @@ def _with_grain(picture: Array, is_quantised: bool) -> PictureNoise | None:
     if not (_is_like_grain(first) or all(map(_is_coarse, floors[1:]))):
         return None
     if is_colour:
-        # The colour of a texture hardly varies beside its brightness.
-        chroma = sum(floor.spectrum[1:4].sum() for floor in floors[1:] if floor) / 2
-        is_mottled = chroma > _LEAST_CHROMA * first.spectrum[1:4].sum()
-        if not (_is_no_texture(first, is_quantised) or (is_quantised and is_mottled)):
+        # The colour of a texture hardly varies beside its brightness, whereas a sensor's does.
+        chroma = [
+            each.spectrum[1:4].sum() / first.spectrum[1:4].sum() for each in floors[1:] if each
+        ]
+        if min(chroma, default=np.inf) < _TRACE_OF_CHROMA * min(loudness / _LOUD_GRAIN, 1):
+            return None
+        is_mottled = is_quantised and sum(chroma) / 2 > _LEAST_CHROMA
+        if not (is_mottled or _is_no_texture(first, is_quantised)):
             return None
     elif not all(_is_like_grain(each) and _is_no_texture(each, is_quantised) for each in floors):
         return None

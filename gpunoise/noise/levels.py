@@ -25,6 +25,8 @@ NOISE_FLOOR = 1e-5
 """The least noise that a band is taken to have, as a share of its spread."""
 FLOAT32_RANGE = 2e3
 """The largest ratio of a band's spread to its noise that is fitted in float32."""
+UNRELATED = 0.3
+"""The unexplained share of a band's spread from which on a smooth residual is its own picture."""
 _LONG_TAIL = 1.2, 2.02
 """Ratios of distances from the median, 90% over 10% and 99% over 90%, in speckle of ten looks."""
 _SMOOTHNESS_PIXELS = 500

@@ -64,6 +64,8 @@ class GroupFilter:
         length = self._patch**2 * self._channels
         if length > MAX_LENGTH:
             raise ValueError(f"A patch holds at most {MAX_LENGTH} values, not {length}.")
+        if noise is not None and noise.correlation.shape != (length, length):
+            raise ValueError(f"The correlation must be between all {length} values of a patch.")
         self._width = -(-length // _LANES) * _LANES
         tapers = np.zeros(self._width)
         tapers[:length] = np.outer(taper, taper).repeat(self._channels)

@@ -42,7 +42,7 @@ _WORTH_GROUPS = 1.0
 _THRESHOLDS, _PILOT_THRESHOLDS = (1.1, 1.9), (0.8, 1.6)
 """Of the local energy of wavelet detail over the noise's: in a strong picture, and a faint one."""
 _CLEAR = 64.0
-"""A signal of this many times the noise's variance gives a good pilot by wavelets alone."""
+"""A signal of this many times the noise's variance in many pictures gives a good pilot by wavelets."""
 _CLEAR_PASS = Pass(2, 2, 64, 1.0)
 _FAINT_NOISE, _KEPT_OF_REAL = (22, 40), 0.18
 
@@ -64,7 +64,8 @@ def _plan(effort: str, model: PixelModel) -> _Plan:
         return _Plan(0, False, False)
     if is_faint(model.strengths + 1):
         return _Plan(1, True, effort != "low", FAINT_PASSES)
-    if effort == "high" or model.strengths.sum() < _CLEAR * len(model.mean):
+    is_clear = model.rank > BATCH and model.strengths.sum() > _CLEAR * len(model.mean)
+    if effort == "high" or not is_clear:
         return _Plan(model.rank, True, effort != "low")
     # A later batch follows the first one's groups, which gains little on pictures below the noise.
     further = int((model.strengths[BATCH::BATCH] > _WORTH_GROUPS).sum()) * (effort != "low")

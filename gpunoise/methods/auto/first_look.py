@@ -26,6 +26,7 @@ from gpunoise.noise.in_pictures import excerpt, photon_counts
 from gpunoise.noise.levels import (
     FLOAT32_RANGE,
     NOISE_FLOOR,
+    UNRELATED,
     VERY_FEW_BANDS,
     are_colours,
     first_levels,
@@ -40,8 +41,6 @@ _HOT = 12
 _COUNTED_PIXELS = 1 << 17
 _MOST_CLUMPING = 0.2
 """A pile takes in the sound values within its reach too, and those lie side by side."""
-_UNRELATED = 0.3
-"""The unexplained share of a band's spread from which on it is a picture of its own."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ def first_look(
     few = sample[:: max(1, len(sample) // max(8 * len(measured.active), 1024))]
     first = first_levels(few, pixels)
     own_picture = np.isfinite(first.ceiling)
-    unrelated = np.mean(own_picture & (first.unexplained > _UNRELATED)) > 0.5
+    unrelated = np.mean(own_picture & (first.unexplained > UNRELATED)) > 0.5
     related = bool(len(measured.active) >= VERY_FEW_BANDS and not unrelated)
     units, lags = first.units, np.zeros((LAGS, len(measured.active)))
     if related and (smoothed := smoothed_noise(first, few, pixels)) is not None:

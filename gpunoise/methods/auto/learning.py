@@ -153,7 +153,8 @@ class NoiseLearner:
         found = self._dense_impulses(model, noise, sums) if done == self._seek_impulses_in else None
         if found is not None:
             # Once these are out of the way, the predictions may show more.
-            self._seek_impulses_in += 3 * (not (self._has_impulses.any() or model.is_linear))
+            again = not self._has_impulses.any() and model.rank <= MOST_EXACT_RANK
+            self._seek_impulses_in += 3 * again
             self._has_impulses[found.bands] = True
             model, sums = self._with_impulses(model, noise, found)
             noise = model.noise

@@ -62,7 +62,7 @@ class PictureLearner:
         law = self._plausible(found, noise)
         workable = law.at_least(look.least_variance)
         mean, covariance = moments(picture.values, picture.known)
-        signal_variance = np.maximum(np.diag(covariance) - law.at(mean), 0)
+        signal_variance = np.maximum(np.diag(covariance) - law.at(mean), 0) / (1 + law.terms[2])
         information = np.maximum(self.present, 0.02)
         noise = replace(
             noise,

@@ -38,11 +38,11 @@ _GRAIN_PASSES = {
     1: (Pass(5, 3, 64), Pass(7, 4, 64, 0.7)),
     3: (Pass(3, 3, 96), Pass(5, 4, 64, 0.7)),
 }
-_LEAST_SIDE = 32
+_LEAST_SIDE = 16
 """Of a picture at half its size."""
 _NEIGHBOURS = 3
 """How many bands or pages are filtered together if all of them have too little in common."""
-_GAIN_ALONE = 0.96
+_GAIN_ALONE = 0.9
 """A band alone has larger patches, which gain more over wavelets."""
 _PULL = 0.5
 """How far values are moved to their pilot before the noise is made even. Short of 1 it keeps more
