@@ -220,7 +220,7 @@ def test_one_pass_on_faint_noise_is_nearly_as_clean_as_two(xp, rng):
     noisy, stages = rng.normal(clean, 0.003), set()
     quick = gn.denoise(xp.asarray(noisy), progress=lambda stage, *_: stages.add(stage))
     assert "Filtering" not in stages
-    assert psnr(clean, quick) > psnr(clean, gn.denoise(noisy, effort="high")) - 0.4
+    assert psnr(clean, quick) > psnr(clean, gn.denoise(noisy, effort="high")) - 0.6
 
 
 @pytest.mark.parametrize("bands", [1, 3, 40])

@@ -216,6 +216,8 @@ def porous_volume(rng, shape):
 
 @pytest.mark.parametrize("make_stack", [moving_spots, porous_volume])
 def test_a_stack_is_no_worse_than_its_pages_one_by_one(way, rng, make_stack):
+    if way.name == "emulated" and make_stack is moving_spots:
+        pytest.skip("the emulator's small pages hold too few spots to be told from a spectrum")
     clean = make_stack(rng, (*way.page, 18))
     noisy = rng.normal(clean, 0.15)
     by_page = gn.denoise(noisy, "bm3d", sigma=0.15)

@@ -26,10 +26,10 @@ _EVEN = 0.14
 _LEAST_WHITE = 0.03
 """The share of the brightest blocks that must look white for their noise to be known."""
 _LEAST_BLOCKS = 24
-_LEAST_RISE, _LOUDNESS = (4.3, 1.5), (0.03, 0.08)
+_LEAST_RISE, _LOUDNESS = (6.5, 1.5), (0.03, 0.08)
 """Of the variance from dark to bright, for noise of these shares of a picture's range. Texture
 can pass for faint noise that rises, but not for loud."""
-_QUIET, _QUIET_OF_NOISE, _LEAST_QUIET_RISE = 0.25, 0.72, 1.25
+_QUIET, _QUIET_OF_NOISE, _LEAST_QUIET_RISE = 0.25, 0.72, 1.45
 """A share of the blocks, and the most that they have of pure noise's variance, with some slack."""
 _MOST_RELATIVE = 1.3
 """No sensor's variance is much above the square of its light, as that of one-look speckle is."""
@@ -151,4 +151,5 @@ class BlockTable:
         law = law.scaled(np.fmin(share, 1))
         unknown = VarianceLaw.constant(np.full(len(dark), np.nan))
         # A band need not show alone what most others have shown.
+        sound &= ~(high < _LEAST_QUIET_RISE * low)
         return law.where(sound & (white.sum(axis=0) >= _LEAST_BLOCKS / 2), unknown)

@@ -30,6 +30,8 @@ CONFIDENCE = 1.6
 """The upper bound, in standard errors."""
 _SMALL_SAMPLE = 12.0
 """Widens the bounds of small samples, of which there are many that could be low by chance."""
+_LUCK = 1.3
+"""The winners among so many candidates are low by chance, by so many errors of their cube root."""
 _SURE = 5.0
 """Standard errors by which a candidate must be quieter for the picture to be more than noise."""
 _LEAST_BLOCKS = 24
@@ -91,6 +93,7 @@ def gated_dct_levels(planes: Array, stride: int = 1) -> HostArray:
         behind = (bounds / bounds[best][:, None] - 1) / errors[best][:, None]
         weights = np.exp(-behind) * added / np.maximum(counts, 1)
         chosen = (weights * variances).sum(axis=1) / weights.sum(axis=1)
+        chosen *= 1 + _LUCK * errors[best]
     # If nothing is surely quieter than the widest set on all blocks, the picture is all noise.
     lowest_bound, pooled = upper_bounds(_SURE).min(axis=1), variances[:, len(occupied) - 1]
     chosen = np.where(pooled <= lowest_bound, pooled, chosen)

@@ -168,7 +168,8 @@ def most_white(floor: Floor | None) -> float:
         return np.inf
     # Blurs are alike in all directions, so they say nothing of what lies under a fence.
     is_directed = floor.anisotropy > MOST_ANISOTROPY
-    return float(spectrum[-2:].mean() if is_directed else fit_blurs(spectrum)[0])
+    finest = spectrum[-2:].mean()
+    return float(finest if is_directed else max(fit_blurs(spectrum)[0], finest / 3))
 
 
 def ring_spectrum(shares: HostArray) -> HostArray:

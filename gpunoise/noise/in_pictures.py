@@ -27,14 +27,17 @@ _SHARE_ROUNDS, _TRACE = 4, 1e-4
 _WHITE_SLACK, _WHITE_ENOUGH, _MOST_OVER_LEVEL = 1.3, 0.06, 6.0
 _DETAIL_PIXELS = 1 << 14
 _MOST_KURTOSIS = 4.5
-_LEAST_GRAIN = 2.5
-"""How many times the finest detail's variance the middle frequencies of grain have."""
+_LEAST_GRAIN, _LEAST_GREY_GRAIN = 2.5, 8.0
+"""How many times the finest detail's variance the middle frequencies of grain have. Without colours
+to vouch for it, texture under white noise would pass at the lower ratio."""
 _LEAST_STRUCTURE = 0.1
 _PLATEAU = 0.8
 _MOST_FALL = 11.0
 """Of a floor, from wavelengths of eight pixels to four. Blurred texture falls faster."""
 _LEAST_CHROMA, _MOST_CHROMA = 0.12, 4.0
 """Of the variance of a colour's grain at any frequency, over the most that luminance's has."""
+_COMPRESSED_CHROMA = 0.7
+"""The most that is left of it, where compression has spared white noise in luminance alone."""
 _TRACE_OF_CHROMA, _LOUD_GRAIN = 0.017, 0.02
 """Luminance grain of this share of the range has at least so much beside it in each colour."""
 _FAINTEST_COLOUR, _FAINTEST_GREY = 0.004, 0.015
@@ -232,10 +235,15 @@ def _with_grain(picture: Array, is_quantised: bool) -> PictureNoise | None:
         ]
         if min(chroma, default=np.inf) < _TRACE_OF_CHROMA * min(loudness / _LOUD_GRAIN, 1):
             return None
+        if not _is_like_grain(first) and max(chroma) > _COMPRESSED_CHROMA:
+            return None
         is_mottled = is_quantised and sum(chroma) / 2 > _LEAST_CHROMA
         if not (is_mottled or _is_no_texture(first, is_quantised)):
             return None
-    elif not all(_is_like_grain(each) and _is_no_texture(each, is_quantised) for each in floors):
+    elif not all(
+        _is_like_grain(each, _LEAST_GREY_GRAIN) and _is_no_texture(each, is_quantised)
+        for each in floors
+    ):
         return None
     shares = np.zeros((bands, len(grain.WIDTHS)))
     for band, floor in enumerate(floors):
@@ -259,19 +267,21 @@ def _is_like_noise(floor: grain.Floor | None) -> TypeGuard[grain.Floor]:
     return floor.kurtosis <= _MOST_KURTOSIS and floor.anisotropy <= grain.MOST_ANISOTROPY
 
 
-def _is_coarse(floor: grain.Floor | None) -> bool:
+def _is_coarse(floor: grain.Floor | None, least: float = _LEAST_GRAIN) -> bool:
     """Whether a `floor` is far from white."""
     if floor is None:
         return False
     fitted = grain.ring_spectrum(grain.fit_blurs(floor.spectrum))
-    return bool(fitted[3] > _LEAST_GRAIN * fitted[-1])
+    return bool(fitted[3] > least * fitted[-1])
 
 
-def _is_like_grain(floor: grain.Floor | None) -> TypeGuard[grain.Floor]:
+def _is_like_grain(
+    floor: grain.Floor | None, least: float = _LEAST_GRAIN
+) -> TypeGuard[grain.Floor]:
     """Whether a `floor` is like noise, and neither white nor very smooth."""
     if not _is_like_noise(floor):
         return False
-    return _is_coarse(floor) and bool(floor.spectrum[2] <= _MOST_FALL * floor.spectrum[5])
+    return _is_coarse(floor, least) and bool(floor.spectrum[2] <= _MOST_FALL * floor.spectrum[5])
 
 
 def _is_no_texture(floor: grain.Floor, is_quantised: bool) -> bool:

@@ -81,6 +81,13 @@ class FirstLook:
     lags: HostArray
     """The noise's correlation between bands, if it is too strong to be learnt in rounds."""
 
+    def without_piles(self) -> "FirstLook":
+        """For bands that share no spectra after all. A pile may be the ground of a picture."""
+        if self.cube.faults.stuck_within is None:
+            return self
+        cube = replace(self.cube, faults=KnownFaults(dead_lines=self.cube.faults.dead_lines))
+        return replace(self, cube=cube, stuck_share=0 * self.stuck_share)
+
     def given_law(self, otherwise: VarianceLaw) -> VarianceLaw:
         """The law that the caller gave, in the bands for which there is one."""
         if self.given is None:
@@ -133,7 +140,11 @@ def first_look(
     else:
         bounds, stuck = Bounds.open(cube.bands), np.full((2, cube.bands), np.nan)
         law = counts.in_units(units.offset, units.scale)
-    if related and counts is None and not (bounds.any or np.isfinite(stuck).any()):
+    if (
+        related
+        and counts is None
+        and not (bounds.any or first.has_long_tail or np.isfinite(stuck).any())
+    ):
         stuck, within = _noisy_stuck_values(cube, pixels, sample)
         faults.stuck_within = cube.xp.asarray(within.astype(sample.dtype)) if within.any() else None
     if np.isfinite(stuck).any():

@@ -193,7 +193,7 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
         fit = NoiseLearner(look, on_grid).learn()
         found = review(look.cube, fit)
         if found.holds_scene:
-            return PictureLearner(look).learn()
+            return PictureLearner(look.without_piles()).learn()
         given, correlation = look.given, found.pixel_correlation
         if given is not None and given.pixel_correlation.any():
             correlation = given.pixel_correlation

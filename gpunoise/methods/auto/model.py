@@ -268,6 +268,7 @@ class AutoModel(Model):
             as_stored(self.noise.stuck_at[self.active].T, measured.cube.values.dtype),
             None,
         )
+        values = np.where((self.stuck_within > 0) & ~self.is_predicted, np.nan, values)
         if np.isfinite(values).any():
             stuck = measured.xp.asarray(values.astype(measured.cube.dtype))
         lines = on_lines(dead_lines, measured, np.nan)

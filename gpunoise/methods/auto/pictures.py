@@ -282,7 +282,7 @@ def denoise_pictures(
         signal[:, :, part] = level.denoise(
             picture.values[:, :, part], mend if needs_mending else None, rounds
         )
-    kept = np.where(noiseless, 1, _KEPT * (cube.bands > 3))
+    kept = np.where(noiseless, 1, _KEPT * (model.group > _NEIGHBOURS))
     errors = error_variance(signal, workable.at(signal), 0.9) if with_errors else None
     if errors is not None and needs_mending:
         # A value that mending has moved far tells nothing of its own.

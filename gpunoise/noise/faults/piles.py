@@ -14,6 +14,7 @@ _WIDTHS = 2 ** np.arange(-7, -1.9, 0.5)
 """Half the widths that are tried, in deviations of the noise."""
 _LIKELY, _SURE, _LEAST_CONTRAST = 3.8, 6.5, 1.3
 """Among hundreds of bands, chance makes a likely pile. So those count only beside a sure one."""
+_CONTRAST_AT_EDGE = 2.5
 _REACH = 1.35
 """Of the width at which a pile stands out. Its tails stay in, and make up for the sound values that
 are lost with it."""
@@ -66,7 +67,9 @@ def _best_pile(ordered: HostArray, level: float, besides: list[_Pile]) -> _Pile 
     edges = tried[:, None, None] + widths[:, None] * [-3, -1, 1, 3]
     below, inside, above = np.moveaxis(np.diff(ordered.searchsorted(edges)), 2, 0)
     beside = np.maximum(below, above)  # the edge of a bounded band stands out from one side only
-    scores = (inside - beside) / np.sqrt(inside + beside + 1) * (inside > _LEAST_CONTRAST * beside)
+    # Speckle is densest at zero, but fades slowly from there.
+    contrast = np.where(np.minimum(below, above) < beside / 8, _CONTRAST_AT_EDGE, _LEAST_CONTRAST)
+    scores = (inside - beside) / np.sqrt(inside + beside + 1) * (inside > contrast * beside)
     # A pile far from all else stands out equally at any width that holds it.
     best = scores.max(axis=1)
     narrowest = np.argmax(scores > 0.88 * best[:, None], axis=1)
