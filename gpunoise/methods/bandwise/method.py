@@ -29,6 +29,8 @@ from gpunoise.methods.interface import (
     ModelType,
     stored_array,
 )
+from gpunoise.methods.safeguards import Safeguards, saturation_levels
+from gpunoise.noise.bounds import Bounds
 from gpunoise.noise.estimators import best_levels, picture_excerpt
 from gpunoise.noise.model import NoiseModel
 from gpunoise.progress import Progress
@@ -53,6 +55,7 @@ class BandwiseDenoiser:
     levels: HostArray
     contrasts: HostArray
     fill: bool
+    safeguards: Safeguards
 
     def footprint(self, source: Source) -> Footprint:
         return _footprint(source)
@@ -60,9 +63,11 @@ class BandwiseDenoiser:
     def denoise(
         self, measured: Measurements, progress: Progress, extras: Extras = NO_EXTRAS
     ) -> Array:
-        return denoise_bands(
+        output = denoise_bands(
             measured, self.levels, self.filters, self.fill, progress, self.contrasts
         )
+        self.safeguards.enforce(measured, output)
+        return output
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +113,9 @@ class Bandwise(GivenNoiseSettings, Method[ModelType]):
         standard = ((grid.sample().read() - xp.asarray(low)) / xp.asarray(units)).T
         present = ~xp.isnan(standard)
         found = contrasts(xp.where(present, standard, 0), present, noise=1)
-        return BandwiseDenoiser(self.filters(model), levels, found, self.fills_gaps)
+        anywhere = Bounds.open(len(units)).limits
+        safeguards = Safeguards(units, anywhere, saturation_levels(grid, units))
+        return BandwiseDenoiser(self.filters(model), levels, found, self.fills_gaps, safeguards)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from gpunoise.engine.tile import Tile
 from gpunoise.engine.tiling import Overlap
 from gpunoise.errors import ConvergenceWarning
 from gpunoise.methods.interface import NO_EXTRAS, Extras, Method
+from gpunoise.methods.safeguards import Safeguards, saturation_levels
 from gpunoise.methods.tucker import tiles
 from gpunoise.methods.tucker.inference import UNSOLVABLE
 from gpunoise.methods.tucker.learning import TILE, learn, precisely_enough
@@ -28,6 +29,7 @@ from gpunoise.methods.tucker.search import MAX_SPECTRAL_RANK
 from gpunoise.methods.tucker.settings import Settings
 from gpunoise.methods.tucker.standard import TuckerCube
 from gpunoise.noise.estimators import MEASURING, picture_excerpt
+from gpunoise.noise.faults import saturation
 from gpunoise.progress import Progress
 
 LEARNING_ELEMENTS = 6 << 20
@@ -40,7 +42,10 @@ _FLOATS_WHILE_LEARNING = 16
 
 def _footprint(source: Source, side: int) -> Footprint:
     bands, size = source.shape[2], source.result_dtype.itemsize
-    return Footprint(Overlap(side - 1), (bands + min(bands, MAX_SPECTRAL_RANK)) * size + 16)
+    return Footprint(
+        Overlap(max(side - 1, saturation.REACH)),
+        (bands + min(bands, MAX_SPECTRAL_RANK)) * size + 16,
+    )
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class TuckerDenoiser:
     model: TuckerModel
     shape: tuple[int, int, int]
     precision: str | None
+    safeguards: Safeguards
 
     def footprint(self, source: Source) -> Footprint:
         return _footprint(source, self.model.tile)
@@ -85,6 +91,7 @@ class TuckerDenoiser:
             checks += map_chunks(xp, denoise_batch, batches[done : done + step])
         if checks and not bool(xp.isfinite(xp.stack(checks)).all()):
             raise FloatingPointError(UNSOLVABLE)
+        self.safeguards.enforce(measured, output)
         return output
 
 
@@ -148,7 +155,12 @@ class BgmmTucker(Settings, Method[TuckerModel]):
     def prepare(
         self, model: TuckerModel, bands: ActiveBands, survey: Survey, executor: Executor
     ) -> TuckerDenoiser:
-        return TuckerDenoiser(model, survey.shape, self.precision)
+        noise, active = model.noise, bands.indices
+        levels = saturation_levels(Measurements(survey.excerpts[0], bands), noise.sigma[active])
+        stuck = noise.stuck_at[active].T
+        levels[(levels == stuck[0]) | (levels == stuck[1])] = np.nan
+        safeguards = Safeguards(noise.sigma[active], model.unbiased_between(active), levels)
+        return TuckerDenoiser(model, survey.shape, self.precision, safeguards)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,13 @@ from gpunoise.methods.tucker.factors import SPECTRAL, Basis
 from gpunoise.methods.tucker.inference import Inference
 from gpunoise.methods.tucker.spectral import SpectralModel, Start
 from gpunoise.methods.tucker.standard import SpatialModes, TuckerCube
-from gpunoise.noise.bounds import Bounds
+from gpunoise.noise.bounds import INWARD, Bounds
 from gpunoise.noise.levels import BandUnits
 from gpunoise.noise.mixture import MixturePosterior
 from gpunoise.noise.model import NoiseModel
+
+_BOUND_REACH = 3
+"""In deviations of the noise."""
 
 
 class History(NamedTuple):
@@ -104,6 +107,17 @@ class TuckerModel(Model):
     def span(self) -> HostArray:
         """(bands, live columns): orthonormal spectra that span the fitted ones."""
         return np.linalg.qr(self.spectra[self.live_columns].T.astype(np.float64))[0]
+
+    def unbiased_between(self, active: HostArray) -> HostArray:
+        """(2, active): the signals at which noise has a mean of zero, as no bound is near.
+
+        There are none where the fit leaves out stuck values, or weighs outliers down.
+        """
+        noise = self.noise
+        limits = Bounds(noise.clipped_at[active].T, noise.truncated_at[active].T).limits
+        has_faults = np.isfinite(noise.stuck_at[active]).any(axis=1)
+        has_faults |= self.mixture_shapes.shape[1] > 1
+        return np.where(has_faults, 0, limits + INWARD * _BOUND_REACH * noise.sigma[active])
 
     def posterior(self, measured: Measurements, precision: Any) -> tuple[Start, Shared]:
         """On the device of `measured`, in this `precision` or else in that of the fit."""

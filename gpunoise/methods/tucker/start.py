@@ -9,12 +9,15 @@ from gpunoise.engine.bands import Measurements
 from gpunoise.methods.tucker.search import MAX_ROUNDS, SETTLED, Search, Trial
 from gpunoise.methods.tucker.settings import Settings
 from gpunoise.methods.tucker.spectral import Start, fit_pixels
+from gpunoise.methods.tucker.tails import has_heavy_tails, is_counts_or_speckle
 from gpunoise.noise.bounds import find_clipping, find_truncation, given_bounds
 from gpunoise.noise.faults.stuck import drop_stuck, fill_regions, find_stuck_values
 from gpunoise.noise.mixture import MixturePosterior
 from gpunoise.ops.responsibilities import responsibilities
 
 COMPONENTS = 4
+_MOST_LOST = 0.02
+"""Deviations of the noise by which a mixture may darken the bands without being questioned."""
 
 
 def find_start(measured: Measurements, settings: Settings) -> Start:
@@ -43,7 +46,8 @@ def find_start(measured: Measurements, settings: Settings) -> Start:
     if settings.bounds is not None:
         trial = trial.with_model(bounds=bounds)
     best = search.settle(trial.with_model(stuck=stuck))
-    if settings.bounds_are_found:
+    # Speckle ends sharply at zero too, but truncated noise has no long tail on the other side.
+    if settings.bounds_are_found and not search.has_long_tail:
         best = _with_truncation(search, best)
     if settings.components is None:
         best = _gaussian_or_mixture(search, best)
@@ -70,7 +74,7 @@ def _with_truncation(search: Search, trial: Trial) -> Trial:
 
 
 def _gaussian_or_mixture(search: Search, gaussian: Trial) -> Trial:
-    if gaussian.model.holds_noise or not _has_heavy_tails(search, gaussian):
+    if gaussian.model.holds_noise or not has_heavy_tails(search, gaussian):
         return gaussian
     mixed = search.settle(_with_components(gaussian, COMPONENTS), rounds=5)
     # Under speckle, large residuals mark bright pixels and not outliers. A mixture then
@@ -80,15 +84,14 @@ def _gaussian_or_mixture(search: Search, gaussian: Trial) -> Trial:
     mixed = search.settle(mixed)
     mixture = mixed.model.mixture.merged()
     distinct = mixture.precisions.max() > 4 * mixture.precisions.min()
+    if _loses_light(search, gaussian, mixed) and is_counts_or_speckle(search, gaussian):
+        return gaussian
     return mixed.with_model(mixture=mixture) if distinct else gaussian
 
 
-def _has_heavy_tails(search: Search, trial: Trial) -> bool:
-    """Whether some bands' residuals have clearly more kurtosis than Gaussian noise."""
-    squares = search.xp.where(search.observed, trial.data - trial.fit, 0) ** 2
-    second, fourth = search.band_means(squares), search.band_means(squares * squares)
-    excess = fourth / np.maximum(second**2, 1e-30) - 3
-    return bool(np.maximum(excess - 4 * np.sqrt(24 / search.counts), 0).mean() > 0.02)
+def _loses_light(search: Search, gaussian: Trial, mixed: Trial) -> bool:
+    lost = search.band_means(search.restore(gaussian) - search.restore(mixed))
+    return bool(np.mean(lost / gaussian.deviations) > _MOST_LOST)
 
 
 def _with_components(trial: Trial, components: int) -> Trial:
