@@ -54,8 +54,8 @@ class Safeguards:
     saturates_at: HostArray
     """(2, active), and not finite for a side that does not."""
 
-    def enforce(self, measured: Measurements, output: Array) -> None:
-        """Mend the core of a tile's `output`, in place."""
+    def enforce(self, measured: Measurements, output: Array, repairs: Array | None = None) -> None:
+        """Mend the core of a tile's `output` in place, and clear the `repairs` that this undoes."""
         xp, core, table = (
             measured.xp,
             measured.tile.core,
@@ -73,6 +73,8 @@ class Safeguards:
                 regions = saturated(values[:, :, None], levels[:, band, None])[:, :, 0]
                 xp.copyto(result, values, where=regions)
                 judged &= ~regions
+                if repairs is not None:
+                    repairs[:, :, band] *= ~regions
             if drifted[band]:
                 _restore_light(values[core], result[core], judged[core])
 

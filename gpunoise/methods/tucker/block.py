@@ -4,6 +4,8 @@ Between iterations a mode keeps only the mean and variance of each element. The 
 V's rows are formed, used and dropped within one update, and Z is never formed at all.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,6 +58,15 @@ class Mode:
     def predict(self, basis: Basis, coefficients: RowPosteriors) -> None:
         shape = self.data.shape
         self.fit, self.variance = factors.predict(self.unfolding, basis, coefficients, shape)
+
+
+def _blend(arranged: Sequence[Array], weights: Sequence[float]) -> Array:
+    """The weighted sum of one array from each mode, as (tiles, height, width, bands)."""
+    rows, cols, bands = arranged
+    total = weights[0] * rows
+    total += (weights[1] * cols).swapaxes(1, 2)
+    total += weights[2] * bands
+    return total
 
 
 class Block:
@@ -126,10 +137,16 @@ class Block:
 
     def update_estimate(self, shared: Shared) -> None:
         """X = Σ w_d fold(⟨U_d⟩⟨V_d⟩ᵀ)"""
-        rows, cols, bands = (mode.fit for mode in self.modes)
-        self.estimate = shared.weights[0] * rows
-        self.estimate += (shared.weights[1] * cols).swapaxes(1, 2)
-        self.estimate += shared.weights[2] * bands
+        self.estimate = _blend([mode.fit for mode in self.modes], shared.weights)
+
+    def deviations(self, shared: Shared) -> Array:
+        """The posterior deviation of X. The modes err on the same noise, so theirs add up."""
+        xp, shares = namespace(self.estimate), []
+        for axis, weight in enumerate(shared.weights):
+            # The part of X that is a mode's own fit tells it nothing new.
+            counted = shared.observation_precision(axis)
+            shares.append(weight * math.sqrt(counted / (counted - weight**2 * shared.coupling)))
+        return _blend([xp.sqrt(xp.maximum(mode.variance, 0)) for mode in self.modes], shares)
 
     def sweep(self, shared: Shared) -> None:
         """Update all that is this block's own, with the shared parameters held."""
@@ -143,8 +160,8 @@ class Block:
         for axis, update in enumerate(self.spatial_updates):
             self.bases[axis] = factors.pruned(update, shared.observation_precision(axis))
 
-    def finish(self, shared: Shared) -> Array:
-        """A last sweep, without the bases and variances that nothing will read.
+    def finish(self, shared: Shared, with_variances: bool = False) -> Array:
+        """A last sweep, without the bases, and by default the variances, that nothing will read.
 
         Returns a number that is finite unless a solve has failed.
         """
@@ -153,7 +170,10 @@ class Block:
         for mode, basis in zip(self.modes, [*self.bases, shared.spectral_basis], strict=True):
             assigned = mode.assign(shared, self.estimate)
             rows = factors.update_coefficients(mode.unfolding, basis, assigned)
-            mode.fit = mode.unfolding.product(basis.mean, rows.mean, mode.data.shape)
+            if with_variances:
+                mode.predict(basis, rows)
+            else:
+                mode.fit = mode.unfolding.product(basis.mean, rows.mean, mode.data.shape)
             failures = failures + namespace(rows.mean).where(rows.failed.any(), np.nan, 0.0)
         self.update_estimate(shared)
         return failures

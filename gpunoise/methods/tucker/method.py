@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array
+from gpunoise.backend.arrays import Array, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks, thread_count
 from gpunoise.engine.bands import ActiveBands, Measurements
@@ -22,6 +22,7 @@ from gpunoise.errors import ConvergenceWarning
 from gpunoise.methods.interface import NO_EXTRAS, Extras, Method
 from gpunoise.methods.safeguards import Safeguards, saturation_levels
 from gpunoise.methods.tucker import tiles
+from gpunoise.methods.tucker.calibration import Calibration
 from gpunoise.methods.tucker.inference import UNSOLVABLE
 from gpunoise.methods.tucker.learning import TILE, learn, precisely_enough
 from gpunoise.methods.tucker.model import TuckerModel
@@ -36,6 +37,7 @@ LEARNING_ELEMENTS = 6 << 20
 PICTURES = "Tucker pictures"
 """A tile's buffer that, if it is there, takes the estimate as coefficients of the model's span."""
 _LEARNING_PIXELS_PER_BAND = 32
+_CALIBRATION_PIXELS = 512
 _FLOATS_WHILE_LEARNING = 16
 """For each element of the tiles that are learnt from."""
 
@@ -56,6 +58,7 @@ class TuckerDenoiser:
     shape: tuple[int, int, int]
     precision: str | None
     safeguards: Safeguards
+    calibration: Calibration
 
     def footprint(self, source: Source) -> Footprint:
         return _footprint(source, self.model.tile)
@@ -63,9 +66,11 @@ class TuckerDenoiser:
     def denoise(
         self, measured: Measurements, progress: Progress, extras: Extras = NO_EXTRAS
     ) -> Array:
-        return precisely_enough(partial(self._denoise, measured, progress), self.precision)
+        return precisely_enough(partial(self._denoise, measured, progress, extras), self.precision)
 
-    def _denoise(self, measured: Measurements, progress: Progress, precision: str | None) -> Array:
+    def _denoise(
+        self, measured: Measurements, progress: Progress, extras: Extras, precision: str | None
+    ) -> Array:
         xp, model, pictures = measured.xp, self.model, measured.tile.buffers.get(PICTURES)
         start, shared = model.posterior(measured, precision)
         cube, span = TuckerCube(measured, start), xp.asarray(model.span.astype(start.model.dtype))
@@ -73,12 +78,20 @@ class TuckerDenoiser:
         # The more the modes pull on each other, the more sweeps they need before the last.
         tie = shared.coupling * (1 - max(shared.weights))
         sweeps = 0 if tie < 0.05 else 1 + min(int(2 * tie), 8)
+        if extras.std is not None:
+            widening = xp.asarray(self.calibration.factors(cube, shared).astype(span.dtype))
 
         def denoise_batch(batch: tiles.Batch) -> Array:
             block = cube.block(batch, model.spatial)
             for _ in range(sweeps):
                 block.sweep(shared)
-            check, written = block.finish(shared), cube.write(output, batch, block)
+            check = block.finish(shared, with_variances=extras.std is not None)
+            written = cube.write(output, batch, block)
+            if extras.std is not None:
+                deviations = block.deviations(shared) * widening
+                extras.std[batch.window] = cube.standard_errors(batch, deviations)
+            if extras.repairs is not None:
+                extras.repairs[batch.window] = cube.repairs(batch, block, shared)
             if pictures is not None:
                 pictures[batch.window] = written @ span
             return check
@@ -91,7 +104,7 @@ class TuckerDenoiser:
             checks += map_chunks(xp, denoise_batch, batches[done : done + step])
         if checks and not bool(xp.isfinite(xp.stack(checks)).all()):
             raise FloatingPointError(UNSOLVABLE)
-        self.safeguards.enforce(measured, output)
+        self.safeguards.enforce(measured, output, extras.repairs)
         return output
 
 
@@ -100,6 +113,7 @@ class BgmmTucker(Settings, Method[TuckerModel]):
     """A Bayesian Tucker model with a bounded Gaussian mixture as its noise."""
 
     model_type = TuckerModel
+    extras = ("std", "repairs")
 
     @property
     def why_whole(self) -> str | None:
@@ -155,12 +169,13 @@ class BgmmTucker(Settings, Method[TuckerModel]):
     def prepare(
         self, model: TuckerModel, bands: ActiveBands, survey: Survey, executor: Executor
     ) -> TuckerDenoiser:
-        noise, active = model.noise, bands.indices
-        levels = saturation_levels(Measurements(survey.excerpts[0], bands), noise.sigma[active])
+        noise, active, grid = model.noise, bands.indices, Measurements(survey.excerpts[0], bands)
+        levels = saturation_levels(grid, noise.sigma[active])
         stuck = noise.stuck_at[active].T
         levels[(levels == stuck[0]) | (levels == stuck[1])] = np.nan
         safeguards = Safeguards(noise.sigma[active], model.unbiased_between(active), levels)
-        return TuckerDenoiser(model, survey.shape, self.precision, safeguards)
+        calibration = Calibration(to_host(grid.sample().thinned(_CALIBRATION_PIXELS).read()))
+        return TuckerDenoiser(model, survey.shape, self.precision, safeguards, calibration)
 
 
 @dataclass(frozen=True, eq=False)

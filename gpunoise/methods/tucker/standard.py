@@ -7,13 +7,17 @@ import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.engine.bands import Measurements
-from gpunoise.methods.tucker.block import Block
-from gpunoise.methods.tucker.factors import Basis
+from gpunoise.methods.interface import Repair
+from gpunoise.methods.tucker.block import Block, Shared
+from gpunoise.methods.tucker.factors import SPECTRAL, Basis
 from gpunoise.methods.tucker.spectral import Start
 from gpunoise.methods.tucker.tiles import Batch
 from gpunoise.noise.faults.stuck import drop_stuck
 
 _LEAST_START_ENERGY = 0.5
+_FAR_OUT, _OUTLIER_WEIGHT = 4.8, 0.25
+"""A value is listed as an impulse if it lies so many deviations from the fit, in which it had
+less than this share of its band's usual weight."""
 
 
 class SpatialModes(NamedTuple):
@@ -46,7 +50,10 @@ class TuckerCube:
             self._stuck = self.xp.asarray(model.stuck.astype(model.stored))
 
     def read(self, window: Any) -> Array:
-        values = self.measured.read(window)
+        return self.standardise(self.measured.read(window))
+
+    def standardise(self, values: Array) -> Array:
+        """A new array. Those of the `values` that are stuck become NaN in both."""
         if self._stuck is not None:
             drop_stuck(values, self._stuck)
         return self._units.standardise(values)
@@ -71,3 +78,20 @@ class TuckerCube:
         data = block.data if self._stuck is None else self.measured.read(batch.window)
         self.measured.write(output, batch.window, values, self.xp.isnan(data))
         return standard
+
+    def standard_errors(self, batch: Batch, deviations: Array) -> Array:
+        """A batch's standard `deviations` in the data's units, and 0 for missing values."""
+        missing = self.xp.isnan(self.measured.read(batch.window))
+        return self.xp.where(missing, 0, deviations * self._units.scale)
+
+    def repairs(self, batch: Batch, block: Block, shared: Shared) -> Array:
+        """The `Repair` of each of a finished block's values."""
+        xp, spectral = self.xp, block.modes[SPECTRAL.axis]
+        stuck = xp.isnan(block.data) & ~xp.isnan(self.measured.read(batch.window))
+        kinds = stuck * np.uint8(Repair.STUCK)
+        if len(self.start.model.mixture.shape) > 1:
+            weight = spectral.assign(shared._replace(coupling=0.0), block.estimate).weight
+            usual = self.start.band_precisions
+            far_out = (block.data - block.estimate) ** 2 * usual > _FAR_OUT**2
+            kinds |= (far_out & (weight < _OUTLIER_WEIGHT * usual)) * np.uint8(Repair.IMPULSE)
+        return kinds
