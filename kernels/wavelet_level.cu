@@ -6,10 +6,11 @@
 // A thread owns one output column, so a warp writes consecutive addresses. In two dimensions it
 // owns ROWS rows of it (ROWS pairs of rows in the inverse): it filters each input row across
 // once and adds that to every output in registers that needs it. Neighbours' overlapping reads
-// meet in the cache, so there is no shared memory and no barrier.
+// meet in the cache, so there is no shared memory, and the only barrier lies between the levels
+// of analyse_cascade, which does all the coarse levels of a decomposition.
 //
-// TAPS > 0 holds the filter in registers, for filters of that length on both axes whose border samples are
-// single terms, on pictures of under 2^31 elements each. TAPS = 0 takes anything.
+// TAPS > 0 holds the filter in registers, for filters of that length on both axes whose border
+// samples are single terms, on pictures of under 2^31 elements each. TAPS = 0 takes anything.
 
 // Beyond this length, the loads of all of a thread's rows would not fit its registers at once.
 constexpr int SHORT_FILTER = 4;
@@ -112,19 +113,13 @@ synthesise_1d(T* __restrict__ data, const T* __restrict__ smooth, const T* __res
     data[index] = value;
 }
 
+// ROWS rows from `top` on of one output column, in the picture `outer`.
 template <typename T, int TAPS, int ROWS>
-__global__ void __launch_bounds__(256, 1)
-analyse_2d(const T* __restrict__ data, T* __restrict__ aa, T* __restrict__ ad, T* __restrict__ da,
-           T* __restrict__ dd, AXIS_PARAMETERS(down), AXIS_PARAMETERS(across), long long inner,
-           long long threads) {
-    const long long index = thread_index();
-    if (index >= threads) return;
-    const AXIS(down);
-    const AXIS(across);
-    const Place at(index, across.count, inner);
-    const long long groups = (down.count + ROWS - 1) / ROWS, pitch = across.length * inner;
-    const long long outer = at.line / groups, top = (at.line - outer * groups) * ROWS;
-    const T* image = data + outer * down.length * pitch + at.channel;
+__device__ inline void analyse_column(const T* data, T* aa, T* ad, T* da, T* dd, const Axis<T>& down,
+                                      const Axis<T>& across, long long inner, long long outer,
+                                      long long top, long long column, long long channel) {
+    const long long pitch = across.length * inner;
+    const T* image = data + outer * down.length * pitch + channel;
     const int taps = TAPS ? TAPS : down.taps;
     const int rows = down.count - top < ROWS ? int(down.count - top) : ROWS;
 
@@ -147,7 +142,7 @@ analyse_2d(const T* __restrict__ data, T* __restrict__ aa, T* __restrict__ ad, T
         T lows[TAPS], highs[TAPS];
 #pragma unroll
         for (int tap = 0; tap < TAPS; ++tap) {
-            const Source<T> from = across.source(at.column, tap);
+            const Source<T> from = across.source(column, tap);
             offsets[tap] = int(from.index) * int(inner);
             lows[tap] = across.low(tap) * from.weight;
             highs[tap] = across.high(tap) * from.weight;
@@ -178,9 +173,9 @@ analyse_2d(const T* __restrict__ data, T* __restrict__ aa, T* __restrict__ ad, T
             const Source<T> row = down.source(top, step);
             T low = T(0), high = T(0);
             for (int tap = 0; tap < across.taps; ++tap) {
-                const T value = across.sample(across.source(at.column, tap), [&](long long j) {
-                    const T* column = image + j * inner;
-                    return down.sample(row, [&](long long i) { return column[i * pitch]; });
+                const T value = across.sample(across.source(column, tap), [&](long long j) {
+                    const T* samples = image + j * inner;
+                    return down.sample(row, [&](long long i) { return samples[i * pitch]; });
                 });
                 low += across.low(tap) * value;
                 high += across.high(tap) * value;
@@ -192,11 +187,57 @@ analyse_2d(const T* __restrict__ data, T* __restrict__ aa, T* __restrict__ ad, T
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
         if (r >= rows) break;
-        const long long to = (outer * down.count + top + r) * across.count * inner + at.offset;
+        const long long to = ((outer * down.count + top + r) * across.count + column) * inner + channel;
         aa[to] = sums[r][0];
         ad[to] = sums[r][1];
         da[to] = sums[r][2];
         dd[to] = sums[r][3];
+    }
+}
+
+template <typename T, int TAPS, int ROWS>
+__global__ void __launch_bounds__(256, 1)
+analyse_2d(const T* __restrict__ data, T* __restrict__ aa, T* __restrict__ ad, T* __restrict__ da,
+           T* __restrict__ dd, AXIS_PARAMETERS(down), AXIS_PARAMETERS(across), long long inner,
+           long long threads) {
+    const long long index = thread_index();
+    if (index >= threads) return;
+    const AXIS(down);
+    const AXIS(across);
+    const Place at(index, across.count, inner);
+    const long long groups = (down.count + ROWS - 1) / ROWS, outer = at.line / groups;
+    analyse_column<T, TAPS, ROWS>(data, aa, ad, da, dd, down, across, inner, outer,
+                                  (at.line - outer * groups) * ROWS, at.column, at.channel);
+}
+
+// Several levels. `subbands` takes each one's aa, ad, da and dd in turn, and the next level reads
+// aa back from it, so neither pointer is __restrict__. A block owns up to `width` channels of one
+// picture, which hold fewer than 2^31 values. `sizes` is that of ops/wavelet_cascade.py.
+template <typename T, int TAPS, int ROWS>
+__global__ void __launch_bounds__(256, 1)
+analyse_cascade(const T* data, T* subbands, const T* __restrict__ weights,
+                const long long* __restrict__ indices, const long long* __restrict__ sizes,
+                int levels, long long pictures, long long inner, int width) {
+    const long long shares = (inner + width - 1) / width, outer = blockIdx.x / shares;
+    const long long first_channel = (blockIdx.x - outer * shares) * width;
+    const int channels = inner - first_channel < width ? int(inner - first_channel) : width;
+    const auto axis = [=](const long long* of) {
+        return Axis<T>{weights + of[0], indices + of[1], of[2], of[3], int(of[4]), int(of[5])};
+    };
+    for (int level = 0; level < levels; ++level) {
+        const Axis<T> down = axis(sizes + 12 * level), across = axis(sizes + 12 * level + 6);
+        const long long size = pictures * down.count * across.count * inner;
+        const int line = int(across.count) * channels, groups = (int(down.count) + ROWS - 1) / ROWS;
+        for (int index = threadIdx.x; index < groups * line; index += blockDim.x) {
+            const int group = index / line, offset = index - group * line;
+            analyse_column<T, TAPS, ROWS>(data, subbands, subbands + size, subbands + 2 * size,
+                                          subbands + 3 * size, down, across, inner, outer,
+                                          group * ROWS, offset / channels,
+                                          first_channel + offset % channels);
+        }
+        __syncthreads();
+        data = subbands;
+        subbands += 4 * size;
     }
 }
 

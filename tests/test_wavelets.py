@@ -176,16 +176,34 @@ def test_tensors_come_back_as_tensors(rng):
     torch.testing.assert_close(wavelets.waverec2(coeffs, "db2"), tensor)
 
 
-def test_a_level_is_one_launch_and_nothing_goes_through_the_host(emulated, rng, monkeypatch):
-    from gpunoise.backend import cuda
-
-    data, launches, launch = emulated.asarray(rng.normal(size=(3, 64, 64))), [], cuda.launch
-    wavelets.waverec2(wavelets.wavedec2(data, "db2", level=3), "db2")
-    monkeypatch.setattr(cuda, "launch", lambda *a, **k: launches.append(launch(*a, **k)))
+@pytest.mark.parametrize(
+    ("shape", "axes", "launches"),
+    [((64, 64), (0, 1), 1), ((3, 200, 300), (1, 2), 2), ((1100, 1030), (0, 1), 4)],
+)
+def test_a_decomposition_takes_few_launches_and_no_transfers(emulated, rng, shape, axes, launches):
+    data = rng.normal(size=shape).astype(np.float32)
+    on_device = emulated.asarray(data)
+    wavelets.wavedec2(on_device, "db2", axes=axes)
     traffic.clear()
-    wavelets.waverec2(wavelets.wavedec2(data, "db2", level=3), "db2")
-    assert len(launches) == 6
-    assert traffic["waits"] == traffic["uploads"] == 0
+    coeffs = wavelets.wavedec2(on_device, "db2", axes=axes)
+    assert (traffic["launches"], traffic["waits"], traffic["uploads"]) == (launches, 0, 0)
+    assert_same(emulated, coeffs, pywt.wavedec2(data, "db2", axes=axes))
+
+
+def test_a_reconstruction_is_one_launch_a_level_and_no_transfers(emulated, rng):
+    coeffs = wavelets.wavedec2(emulated.asarray(rng.normal(size=(3, 64, 64))), "haar", level=3)
+    wavelets.waverec2(coeffs, "haar")
+    traffic.clear()
+    wavelets.waverec2(coeffs, "haar")
+    assert (traffic["launches"], traffic["waits"], traffic["uploads"]) == (3, 0, 0)
+
+
+@pytest.mark.usefixtures("_either_order")
+@pytest.mark.parametrize("mode", MODES)
+def test_levels_that_share_a_launch(xp, rng, mode):
+    data = rng.normal(size=(2, 37, 26, 11))
+    check(xp, "wavedec2", data, "db2", mode, level=3, axes=(1, 2))
+    check(xp, "wavedec2", data[0, :, :, :2] * (1 + 2j), ("haar", "db3"), mode, level=2, axes=(0, 1))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ Arrays are contiguous and seen as (outer, down, across, inner). Subbands are in 
 da, dd, where the first letter belongs to `down`.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -61,6 +62,14 @@ def kernel_name(direction: str, dtype: np.dtype[Any], dimensions: int, taps: int
     return cuda.instance_name(f"{direction}_2d", dtype, taps, ROWS_PER_THREAD)
 
 
+def unrolled_taps(level: Level) -> int:
+    """The filters' length if the CUDA kernel for just that length can do the `level`, else 0."""
+    taps = level.axes[0].taps
+    plain = all(axis.taps == taps and not axis.mixes_ends for axis in level.axes)
+    picture = level.inner * math.prod(max(axis.length, axis.outputs) for axis in level.axes)
+    return taps if plain and taps <= UNROLLED_TAPS and picture < 2**31 else 0
+
+
 def _run(direction: str, body: Any, data: Array, subbands: Sequence[Array], level: Level) -> None:
     if not data.size:
         return
@@ -93,9 +102,7 @@ def _run(direction: str, body: Any, data: Array, subbands: Sequence[Array], leve
 
 
 def _run_on_gpu(direction: str, data: Array, subbands: Sequence[Array], level: Level) -> None:
-    axes, taps = level.axes, level.axes[0].taps
-    plain = all(axis.taps == taps and not axis.mixes_ends for axis in axes)
-    unrolled = taps if plain and taps <= UNROLLED_TAPS and data.size // level.outer < 2**31 else 0
+    axes = level.axes
     count = level.outer * axes[-1].outputs * level.inner
     if len(axes) == 2:
         rows = axes[0].outputs if direction == "analyse" else (axes[0].outputs + 2) // 2
@@ -107,7 +114,7 @@ def _run_on_gpu(direction: str, data: Array, subbands: Sequence[Array], level: L
     cuda.launch(
         namespace(data),
         KERNEL_FILE,
-        kernel_name(direction, data.dtype, len(axes), unrolled),
+        kernel_name(direction, data.dtype, len(axes), unrolled_taps(level)),
         blocks=-(-count // THREADS),
         threads=THREADS,
         arguments=[*arguments, np.int64(level.inner), np.int64(count)],

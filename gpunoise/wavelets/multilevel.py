@@ -13,11 +13,16 @@ from gpunoise.wavelets.single_level import (
     as_arrays,
     first_given,
     forward,
+    forward_at_once,
     in_order,
     inverse,
     subband_names,
     two_axes,
 )
+
+_FINE_LEVELS, _FEW_VALUES, _MOST_VALUES = 3, 1 << 14, 1 << 20
+"""On a GPU, one block does all of a picture's remaining levels once it has few values. It does
+so after the fine levels in any case, unless the rest of the card would then wait long for it."""
 
 
 def _distinct_steps(wavelet: Any, mode: Any, axes: Any, ndim: int) -> Transform:
@@ -44,10 +49,14 @@ def _decompose(
     if level is not None and level > deepest:
         message = f"Level value of {level} is too high: past {deepest}, the boundary reaches all."
         warnings.warn(message, stacklevel=3)
-    details = []
-    for _ in range(deepest if level is None else level):
-        approximation, *rest = forward(approximation, steps)
-        details.append([like(subband, data) for subband in rest] if converted else rest)
+    details: list[list[Any]] = []
+    while left := (deepest if level is None else level) - len(details):
+        most_values = _FEW_VALUES if len(details) < _FINE_LEVELS else _MOST_VALUES
+        results = forward_at_once(approximation, steps, left, most_values)
+        results = results or [forward(approximation, steps)]
+        approximation = results[-1][0]
+        for _, *rest in results:
+            details.append([like(subband, data) for subband in rest] if converted else rest)
     return like(approximation, data), details[::-1]
 
 

@@ -12,6 +12,7 @@ from numpy.exceptions import AxisError
 
 from gpunoise.backend.arrays import Namespace
 from gpunoise.ops.wavelet_axis import analysis_axis, synthesis_axis
+from gpunoise.ops.wavelet_cascade import Cascade, values_per_block
 from gpunoise.ops.wavelet_level import Level
 
 FilterBank = tuple[tuple[float, ...], ...]
@@ -112,3 +113,26 @@ def levels(
         shape = (*shape[:first], *(axis.outputs for axis in axes), *shape[last:])
         result.append(Level(axes, math.prod(shape[:first]), math.prod(shape[last:]), shape))
     return tuple(result)
+
+
+@functools.lru_cache(maxsize=512)
+def cascade(
+    xp: Namespace,
+    device: int | None,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    steps: Transform,
+    count: int,
+    most_values: int,
+) -> Cascade | None:
+    """The next `count` levels as one launch, if they fuse two axes and have so few values."""
+    planned: list[Level] = []
+    for _ in range(count):
+        level, *others = levels(np, None, dtype, shape, steps, False)
+        if others or len(level.axes) != 2 or 0 in shape or values_per_block(level) > most_values:
+            return None
+        if dtype == np.float32 and extrapolates_far(steps, shape):
+            return None
+        planned.append(level)
+        shape = level.shape
+    return Cascade.of(xp, planned)

@@ -17,8 +17,16 @@ from gpunoise.backend.arrays import (
     namespace,
     on_gpu,
 )
+from gpunoise.ops.wavelet_cascade import analyse_cascade
 from gpunoise.ops.wavelet_level import analyse, synthesise
-from gpunoise.wavelets.plan import Transform, extrapolates_far, levels, transform, wavelet_of
+from gpunoise.wavelets.plan import (
+    Transform,
+    cascade,
+    extrapolates_far,
+    levels,
+    transform,
+    wavelet_of,
+)
 
 _TINY = 64
 """A host array of up to so many values fills no vectors. PyWavelets' own loop transforms it, so
@@ -69,6 +77,23 @@ def forward(data: Array, steps: Transform) -> list[Array]:
         ):
             subbands = [part for subband in subbands for part in analyse(subband, level)]
     return [_from_real(subband, dtype) for subband in subbands]
+
+
+def forward_at_once(
+    data: Array, steps: Transform, count: int, most_values: int
+) -> list[list[Array]]:
+    """`forward` on `count` approximations in turn, or nothing if one launch cannot do that.
+
+    No block of the launch is to read more than `most_values`.
+    """
+    if count < 2 or not on_gpu(data):
+        return []
+    dtype = _working_dtype(data.dtype)
+    real, shape = np.dtype(dtype.char.lower()), data.shape + (2,) * (dtype.kind == "c")
+    with device_of(data):
+        plan = cascade(namespace(data), device_key(data), real, shape, steps, count, most_values)
+        results = [] if plan is None else analyse_cascade(_as_real(data, dtype), plan)
+    return [[_from_real(subband, dtype) for subband in level] for level in results]
 
 
 def inverse(subbands: Sequence[Array | None], steps: Transform) -> Array:
