@@ -20,6 +20,7 @@ from gpunoise.ops import (
     row_posteriors,
     screen,
     tails,
+    wavelet_cascade,
     wavelet_level,
 )
 
@@ -51,6 +52,11 @@ INSTANCES = {
         for direction in ("analyse", "synthesise")
         for dtype in DTYPES
         for dimensions in (1, 2)
+        for taps in range(0, wavelet_level.UNROLLED_TAPS + 1, 2)
+    }
+    | {
+        wavelet_cascade.kernel_name(dtype, taps)
+        for dtype in DTYPES
         for taps in range(0, wavelet_level.UNROLLED_TAPS + 1, 2)
     },
     screen.KERNEL_FILE: {
