@@ -140,7 +140,8 @@ def test_sigma_may_be_zero_or_open_for_a_band_or_come_from_a_model(rng, method):
     noisy = noisy_fields(rng, (36, 33, 2))[1]
     denoised = gn.denoise(noisy, method, sigma=[0, np.nan])
     np.testing.assert_array_equal(denoised[:, :, 0], noisy[:, :, 0])
-    np.testing.assert_allclose(denoised[:, :, 1], gn.denoise(noisy[:, :, 1], method), atol=1e-3)
+    alone = gn.denoise(noisy[:, :, 1], method, sigma=gn.estimate_sigma(noisy)[1])
+    np.testing.assert_allclose(denoised[:, :, 1], alone, atol=1e-3)
     model = gn.fit_noise(noisy)
     np.testing.assert_array_equal(
         gn.denoise(noisy, method, noise=model), gn.denoise(noisy, method, sigma=model.sigma)

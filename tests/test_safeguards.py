@@ -7,7 +7,7 @@ import gpunoise as gn
 from gpunoise.backend.arrays import to_host
 from gpunoise.methods.safeguards import Safeguards
 from tests.harm import make_scene
-from tests.scenes import noisy_landscape, psnr
+from tests.scenes import landscape, noisy_landscape, psnr
 from tests.streaming import force_tiles, in_tiles
 
 each_method = pytest.mark.parametrize("method", ["bgmm-tucker", "nmog-tucker", "bm3d", "epll-gmm"])
@@ -93,6 +93,14 @@ def test_gaussian_noise_gives_the_method_s_own_result(rng, monkeypatch, method):
     guarded = gn.denoise(noisy, method)
     monkeypatch.setattr(Safeguards, "enforce", lambda *anything: None)
     np.testing.assert_array_equal(guarded, gn.denoise(noisy, method))
+
+
+@pytest.mark.parametrize("case", ["gaussian", "mixed"])
+def test_small_tiles_raise_no_false_alarms(rng, monkeypatch, case):
+    noisy = gn.simulate.noise_case(np.float32(landscape(rng, (100, 80, 24))), case, seed=1)[1]
+    whole = gn.denoise(noisy, "bgmm-tucker")
+    force_tiles(monkeypatch)
+    np.testing.assert_allclose(in_tiles(noisy, "bgmm-tucker")[0], whole, atol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["bm3d", "epll-gmm"])

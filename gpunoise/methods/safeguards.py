@@ -63,7 +63,8 @@ class Safeguards:
         )
         levels, ranges = xp.asarray(np.stack(table).astype(measured.cube.dtype))
         removed, counts, on_levels = _band_totals(measured, output, levels, ranges)
-        drifted, may_saturate = self._drifted(removed, counts), on_levels >= _LEAST_REGION
+        drifted = drifted_bands(removed, counts, self.deviations)
+        may_saturate = on_levels >= _LEAST_REGION
         for band in np.flatnonzero(drifted | may_saturate).tolist():
             window = np.s_[:, :, int(measured.active[band])]
             values, result = measured.cube.read(window), output[window]
@@ -78,16 +79,29 @@ class Safeguards:
             if drifted[band]:
                 _restore_light(values[core], result[core], judged[core])
 
-    def _drifted(self, removed: HostArray, counts: HostArray) -> HostArray:
-        """The bands whose mean has moved beyond chance, each by itself or all of them together."""
-        judged = (self.deviations > 0) & (counts > 0)
-        scores = np.where(judged, removed, 0) / np.where(judged, self.deviations, 1)
 
-        def beyond(total: HostArray, count: HostArray, errors: float) -> HostArray:
-            return np.abs(total) > np.maximum(errors * np.sqrt(count), _LEAST_DRIFT * count)
+def drifted_bands(removed: HostArray, counts: HostArray, deviations: HostArray) -> HostArray:
+    """True where the mean has moved beyond chance, in each band by itself or in all together.
 
-        together = beyond(scores.sum(), counts[judged].sum(), _SURE_OF_ALL)
-        return judged & (together | beyond(scores, counts, _SURE_OF_ONE_BAND))
+    `removed` is the sum of so many `counts` of residuals, under noise of these `deviations`.
+    """
+    judged = (deviations > 0) & (counts > 0)
+    scores = np.where(judged, removed, 0) / np.where(judged, deviations, 1)
+
+    def beyond(total: HostArray, count: HostArray, errors: float) -> HostArray:
+        return np.abs(total) > np.maximum(errors * np.sqrt(count), _LEAST_DRIFT * count)
+
+    together = beyond(scores.sum(), counts[judged].sum(), _SURE_OF_ALL)
+    return judged & (together | beyond(scores, counts, _SURE_OF_ONE_BAND))
+
+
+def residual_totals(values: Array, result: Array, ranges: Array) -> Array:
+    """(2, bands): the sum and the count of the residuals where `result` is within its `ranges`."""
+    xp = namespace(values)
+    counted = ~xp.isnan(values) & _between(result, ranges)
+    removed = xp.where(counted, values, 0) - xp.where(counted, result, 0)
+    pixels = tuple(range(values.ndim - 1))
+    return xp.stack([part.sum(axis=pixels, dtype=np.float64) for part in (removed, counted)])
 
 
 def _between(values: Array, limits: Array) -> Array:
@@ -98,17 +112,15 @@ def _band_totals(measured: Measurements, output: Array, levels: Array, ranges: A
     """(3, active): the sum and the count of the core's residuals, and the values on `levels`."""
     xp, (rows, cols, bands) = measured.xp, measured.cube.shape
     active, step = xp.asarray(measured.active), max(1, chunk_elements(xp) // (cols * bands))
-    in_core = np.zeros((rows, cols, 1), bool)
-    in_core[measured.tile.core] = True
-    in_core = xp.asarray(in_core)
+    in_overlap = xp.ones((rows, cols, 1), bool)
+    in_overlap[measured.tile.core] = False
 
     def totals(top: int) -> Array:
         strip = np.s_[top : top + step]
         values, result = measured.read(strip), output[strip].take(active, axis=2)
-        counted = ~xp.isnan(values) & in_core[strip] & _between(result, ranges)
-        removed = xp.where(counted, values, 0) - xp.where(counted, result, 0)
-        parts = removed, counted, (values == levels[0]) | (values == levels[1])
-        return xp.stack([part.sum(axis=(0, 1), dtype=np.float64) for part in parts])
+        on_levels = ((values == levels[0]) | (values == levels[1])).sum(axis=(0, 1))
+        xp.copyto(values, np.nan, where=in_overlap[strip])
+        return xp.concatenate([residual_totals(values, result, ranges), on_levels[None]])
 
     return to_host(sum(map_chunks(xp, totals, range(0, rows, step))))
 

@@ -36,9 +36,14 @@ class Cascade(NamedTuple):
             sizes.append([*starts, axis.length, axis.outputs, axis.taps, axis.shift])
             starts = starts[0] + len(axis.weights), starts[1] + len(axis.indices)
         weights = np.concatenate([axis.weights for axis in axes])
-        tables = weights, np.concatenate([axis.indices for axis in axes]), np.int64(sizes)
-        name = kernel_name(weights.dtype, min(map(unrolled_taps, levels)))
-        return cls(tuple(levels), *map(xp.asarray, tables), name)
+        indices = np.concatenate([axis.indices for axis in axes])
+        return cls(
+            tuple(levels),
+            xp.asarray(weights),
+            xp.asarray(indices),
+            xp.asarray(np.array(sizes, np.int64)),
+            kernel_name(weights.dtype, min(map(unrolled_taps, levels))),
+        )
 
 
 def kernel_name(dtype: np.dtype[Any], taps: int) -> str:

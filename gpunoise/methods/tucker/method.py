@@ -20,7 +20,7 @@ from gpunoise.engine.tile import Tile
 from gpunoise.engine.tiling import Overlap
 from gpunoise.errors import ConvergenceWarning
 from gpunoise.methods.interface import NO_EXTRAS, Extras, Method
-from gpunoise.methods.safeguards import Safeguards, saturation_levels
+from gpunoise.methods.safeguards import Safeguards
 from gpunoise.methods.tucker import tiles
 from gpunoise.methods.tucker.calibration import Calibration
 from gpunoise.methods.tucker.inference import UNSOLVABLE
@@ -169,13 +169,11 @@ class BgmmTucker(Settings, Method[TuckerModel]):
     def prepare(
         self, model: TuckerModel, bands: ActiveBands, survey: Survey, executor: Executor
     ) -> TuckerDenoiser:
-        noise, active, grid = model.noise, bands.indices, Measurements(survey.excerpts[0], bands)
-        levels = saturation_levels(grid, noise.sigma[active])
-        stuck = noise.stuck_at[active].T
-        levels[(levels == stuck[0]) | (levels == stuck[1])] = np.nan
-        safeguards = Safeguards(noise.sigma[active], model.unbiased_between(active), levels)
+        grid = Measurements(survey.excerpts[0], bands)
         calibration = Calibration(to_host(grid.sample().thinned(_CALIBRATION_PIXELS).read()))
-        return TuckerDenoiser(model, survey.shape, self.precision, safeguards, calibration)
+        return TuckerDenoiser(
+            model, survey.shape, self.precision, model.safeguards(grid), calibration
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,12 @@ import numpy as np
 from gpunoise.backend.arrays import HostArray, to_host
 from gpunoise.engine.bands import Measurements
 from gpunoise.methods.interface import Model, stored_array
+from gpunoise.methods.safeguards import (
+    Safeguards,
+    drifted_bands,
+    residual_totals,
+    saturation_levels,
+)
 from gpunoise.methods.tucker.block import Shared
 from gpunoise.methods.tucker.factors import SPECTRAL, Basis
 from gpunoise.methods.tucker.inference import Inference
@@ -54,6 +60,8 @@ class TuckerModel(Model):
     tile: int = stored_array(kinds="i")
     spatial_ranks: HostArray = stored_array(2, kinds="i")
     prunes_at_start: bool = stored_array(kinds="b")
+    drifting_bands: HostArray = stored_array("bands", kinds="b")
+    """Those whose mean the fit moves. One part of a scene is too small to tell that from chance."""
     history: History | None = None
     """It is not saved."""
 
@@ -74,6 +82,7 @@ class TuckerModel(Model):
         )
         return cls(
             noise=noise,
+            drifting_bands=_drifting_bands(inference, noise, cube.measured.active),
             offset=start.units.offset,
             scale=start.units.scale,
             start_spectra=to_host(start.basis.mean[0]),
@@ -108,16 +117,13 @@ class TuckerModel(Model):
         """(bands, live columns): orthonormal spectra that span the fitted ones."""
         return np.linalg.qr(self.spectra[self.live_columns].T.astype(np.float64))[0]
 
-    def unbiased_between(self, active: HostArray) -> HostArray:
-        """(2, active): the signals at which noise has a mean of zero, as no bound is near.
-
-        There are none where the fit leaves out stuck values, or weighs outliers down.
-        """
-        noise = self.noise
-        limits = Bounds(noise.clipped_at[active].T, noise.truncated_at[active].T).limits
-        has_faults = np.isfinite(noise.stuck_at[active]).any(axis=1)
-        has_faults |= self.mixture_shapes.shape[1] > 1
-        return np.where(has_faults, 0, limits + INWARD * _BOUND_REACH * noise.sigma[active])
+    def safeguards(self, grid: Measurements) -> Safeguards:
+        """For the scene of which this `grid` of pixels is an excerpt."""
+        noise, active = self.noise, grid.active
+        levels, stuck = saturation_levels(grid, noise.sigma[active]), noise.stuck_at[active].T
+        levels[(levels == stuck[0]) | (levels == stuck[1])] = np.nan
+        ranges = np.where(self.drifting_bands, _clear_of_bounds(noise, active), 0)
+        return Safeguards(noise.sigma[active], ranges, levels)
 
     def posterior(self, measured: Measurements, precision: Any) -> tuple[Start, Shared]:
         """On the device of `measured`, in this `precision` or else in that of the fit."""
@@ -143,3 +149,20 @@ class TuckerModel(Model):
             tuple(mixture.typical_precision for mixture in mixtures),
         )
         return Start(start, self.start_passes), shared
+
+
+def _clear_of_bounds(noise: NoiseModel, active: HostArray) -> HostArray:
+    """(2, active): the range of signals whose noise no bound cuts, so that it averages zero."""
+    limits = Bounds(noise.clipped_at[active].T, noise.truncated_at[active].T).limits
+    return limits + INWARD * _BOUND_REACH * noise.sigma[active]
+
+
+def _drifting_bands(inference: Inference, noise: NoiseModel, active: HostArray) -> HostArray:
+    """The bands whose mean has moved, although no outlier or stuck value was taken out of them."""
+    if len(inference.mixtures[SPECTRAL.axis].shape) > 1:
+        return np.zeros(len(active), bool)
+    units = inference.model.units
+    ranges = inference.xp.asarray((_clear_of_bounds(noise, active) - units.offset) / units.scale)
+    totals = sum(residual_totals(block.data, block.estimate, ranges) for block in inference.blocks)
+    removed, counts = to_host(totals) * np.isnan(noise.stuck_at[active]).all(axis=1)
+    return drifted_bands(removed, counts, noise.sigma[active] / units.scale)
