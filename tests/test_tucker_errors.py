@@ -46,6 +46,15 @@ def test_two_errors_cover_the_truth(rng, case):
     np.testing.assert_array_equal(std > 0, ~np.isnan(noisy))
 
 
+def test_bright_pixels_are_covered_where_a_mixture_fits_the_dark_ones(rng):
+    scene = np.float32(landscape(rng, SHAPE))
+    scene[:20] *= 0.05
+    clean, noisy = gn.simulate.noise_case(scene, "gaussian-speckle", seed=1)
+    result, std, _ = with_extras(noisy)
+    assert covered(clean, result, std, np.s_[20:]) > 0.91
+    assert std[20:].mean() > 1.5 * std[:20].mean()
+
+
 def test_a_cube_of_low_spatial_ranks_is_covered_in_its_own_units(rng):
     clean = 3000 + 1000 * planted_tucker(rng)
     result, std, _ = with_extras(clean + 50 * rng.normal(size=clean.shape), "nmog-tucker")

@@ -148,6 +148,10 @@ class Block:
             shares.append(weight * math.sqrt(counted / (counted - weight**2 * shared.coupling)))
         return _blend([xp.sqrt(xp.maximum(mode.variance, 0)) for mode in self.modes], shares)
 
+    def data_weights(self, shared: Shared) -> Array:
+        """Each value's precision at the estimate, under the spectral mode's mixture."""
+        return self.modes[SPECTRAL.axis].assign(shared._replace(coupling=0.0), self.estimate).weight
+
     def sweep(self, shared: Shared) -> None:
         """Update all that is this block's own, with the shared parameters held."""
         self.prune(shared)

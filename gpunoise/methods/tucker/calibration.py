@@ -1,4 +1,4 @@
-"""By how much the posterior's variance understates each band's error.
+"""By how much the posterior's variance understates the error.
 
 The variational updates take outliers' and bounded values' weights as known, and the model takes
 the noise of neighbouring bands as independent. A sample of pixels shows what both leave out.
@@ -7,8 +7,8 @@ the noise of neighbouring bands as independent. A sample of pixels shows what bo
 import numpy as np
 from scipy.linalg import matmul_toeplitz
 
-from gpunoise.backend.arrays import HostArray, to_host
-from gpunoise.methods.tucker.block import Shared
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.methods.tucker.block import Block, Shared
 from gpunoise.methods.tucker.factors import SPECTRAL
 from gpunoise.methods.tucker.spectral import fit_pixels
 from gpunoise.methods.tucker.standard import TuckerCube
@@ -18,6 +18,23 @@ _CORRELATIONS = np.linspace(0, 0.9, 19)
 _LEAST_SPARE_BANDS = 4
 """The residual must have so many dimensions to show a correlation."""
 _LEAST_INFORMATION = 0.05
+_GEOMETRIC_MEAN = 0.2807
+"""Of the square of a standard normal value."""
+
+
+def pixel_factors(block: Block, shared: Shared) -> Array:
+    """(tiles, height, width, 1): how many times noisier each pixel is than its weights assume.
+
+    Where noise grows with the light, a mixture gives its narrow component to those values of a
+    bright pixel that are near the fit by chance. The geometric mean of the residuals shows that,
+    and is little moved by impulses.
+    """
+    xp, weights = namespace(block.data), block.data_weights(shared)
+    present = weights > 0
+    counts = xp.maximum(present.sum(axis=-1, keepdims=True), 1).astype(weights.dtype)
+    squares = xp.where(present, (block.data - block.estimate) ** 2 + 1e-9, 1)
+    variances = xp.exp(xp.log(squares).sum(axis=-1, keepdims=True) / counts) / _GEOMETRIC_MEAN
+    return xp.sqrt(xp.maximum(variances * weights.sum(axis=-1, keepdims=True) / counts, 1))
 
 
 class Calibration:

@@ -22,7 +22,7 @@ from gpunoise.errors import ConvergenceWarning
 from gpunoise.methods.interface import NO_EXTRAS, Extras, Method
 from gpunoise.methods.safeguards import Safeguards
 from gpunoise.methods.tucker import tiles
-from gpunoise.methods.tucker.calibration import Calibration
+from gpunoise.methods.tucker.calibration import Calibration, pixel_factors
 from gpunoise.methods.tucker.inference import UNSOLVABLE
 from gpunoise.methods.tucker.learning import TILE, learn, precisely_enough
 from gpunoise.methods.tucker.model import TuckerModel
@@ -89,6 +89,8 @@ class TuckerDenoiser:
             written = cube.write(output, batch, block)
             if extras.std is not None:
                 deviations = block.deviations(shared) * widening
+                if start.model.has_outliers:
+                    deviations *= pixel_factors(block, shared)
                 extras.std[batch.window] = cube.standard_errors(batch, deviations)
             if extras.repairs is not None:
                 extras.repairs[batch.window] = cube.repairs(batch, block, shared)

@@ -159,7 +159,7 @@ def _clear_of_bounds(noise: NoiseModel, active: HostArray) -> HostArray:
 
 def _drifting_bands(inference: Inference, noise: NoiseModel, active: HostArray) -> HostArray:
     """The bands whose mean has moved, although no outlier or stuck value was taken out of them."""
-    if len(inference.mixtures[SPECTRAL.axis].shape) > 1:
+    if inference.model.has_outliers:
         return np.zeros(len(active), bool)
     units = inference.model.units
     ranges = inference.xp.asarray((_clear_of_bounds(noise, active) - units.offset) / units.scale)

@@ -41,6 +41,11 @@ class SpectralModel:
         return len(self.units.scale) < VERY_FEW_BANDS and len(self.mixture.shape) == 1
 
     @property
+    def has_outliers(self) -> bool:
+        """Whether the noise has more than one component, so that values differ in weight."""
+        return len(self.mixture.shape) > 1
+
+    @property
     def standard_bounds(self) -> Bounds:
         return standard_bounds(self.bounds, self.units, self.stored, self.dtype)
 

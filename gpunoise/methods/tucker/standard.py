@@ -9,7 +9,7 @@ from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.engine.bands import Measurements
 from gpunoise.methods.interface import Repair
 from gpunoise.methods.tucker.block import Block, Shared
-from gpunoise.methods.tucker.factors import SPECTRAL, Basis
+from gpunoise.methods.tucker.factors import Basis
 from gpunoise.methods.tucker.spectral import Start
 from gpunoise.methods.tucker.tiles import Batch
 from gpunoise.noise.faults.stuck import drop_stuck
@@ -86,12 +86,11 @@ class TuckerCube:
 
     def repairs(self, batch: Batch, block: Block, shared: Shared) -> Array:
         """The `Repair` of each of a finished block's values."""
-        xp, spectral = self.xp, block.modes[SPECTRAL.axis]
+        xp = self.xp
         stuck = xp.isnan(block.data) & ~xp.isnan(self.measured.read(batch.window))
         kinds = stuck * np.uint8(Repair.STUCK)
-        if len(self.start.model.mixture.shape) > 1:
-            weight = spectral.assign(shared._replace(coupling=0.0), block.estimate).weight
-            usual = self.start.band_precisions
+        if self.start.model.has_outliers:
+            weight, usual = block.data_weights(shared), self.start.band_precisions
             far_out = (block.data - block.estimate) ** 2 * usual > _FAR_OUT**2
             kinds |= (far_out & (weight < _OUTLIER_WEIGHT * usual)) * np.uint8(Repair.IMPULSE)
         return kinds
