@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array
+from gpunoise.backend.arrays import Array, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks, thread_count
 from gpunoise.engine.bands import ActiveBands, Measurements
@@ -20,7 +20,9 @@ from gpunoise.engine.tile import Tile
 from gpunoise.engine.tiling import Overlap
 from gpunoise.errors import ConvergenceWarning
 from gpunoise.methods.interface import NO_EXTRAS, Extras, Method
+from gpunoise.methods.safeguards import Safeguards
 from gpunoise.methods.tucker import tiles
+from gpunoise.methods.tucker.calibration import Calibration, pixel_factors
 from gpunoise.methods.tucker.inference import UNSOLVABLE
 from gpunoise.methods.tucker.learning import TILE, learn, precisely_enough
 from gpunoise.methods.tucker.model import TuckerModel
@@ -28,19 +30,24 @@ from gpunoise.methods.tucker.search import MAX_SPECTRAL_RANK
 from gpunoise.methods.tucker.settings import Settings
 from gpunoise.methods.tucker.standard import TuckerCube
 from gpunoise.noise.estimators import MEASURING, picture_excerpt
+from gpunoise.noise.faults import saturation
 from gpunoise.progress import Progress
 
 LEARNING_ELEMENTS = 6 << 20
 PICTURES = "Tucker pictures"
 """A tile's buffer that, if it is there, takes the estimate as coefficients of the model's span."""
 _LEARNING_PIXELS_PER_BAND = 32
+_CALIBRATION_PIXELS = 512
 _FLOATS_WHILE_LEARNING = 16
 """For each element of the tiles that are learnt from."""
 
 
 def _footprint(source: Source, side: int) -> Footprint:
     bands, size = source.shape[2], source.result_dtype.itemsize
-    return Footprint(Overlap(side - 1), (bands + min(bands, MAX_SPECTRAL_RANK)) * size + 16)
+    return Footprint(
+        Overlap(max(side - 1, saturation.REACH)),
+        (bands + min(bands, MAX_SPECTRAL_RANK)) * size + 16,
+    )
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,8 @@ class TuckerDenoiser:
     model: TuckerModel
     shape: tuple[int, int, int]
     precision: str | None
+    safeguards: Safeguards
+    calibration: Calibration
 
     def footprint(self, source: Source) -> Footprint:
         return _footprint(source, self.model.tile)
@@ -57,9 +66,11 @@ class TuckerDenoiser:
     def denoise(
         self, measured: Measurements, progress: Progress, extras: Extras = NO_EXTRAS
     ) -> Array:
-        return precisely_enough(partial(self._denoise, measured, progress), self.precision)
+        return precisely_enough(partial(self._denoise, measured, progress, extras), self.precision)
 
-    def _denoise(self, measured: Measurements, progress: Progress, precision: str | None) -> Array:
+    def _denoise(
+        self, measured: Measurements, progress: Progress, extras: Extras, precision: str | None
+    ) -> Array:
         xp, model, pictures = measured.xp, self.model, measured.tile.buffers.get(PICTURES)
         start, shared = model.posterior(measured, precision)
         cube, span = TuckerCube(measured, start), xp.asarray(model.span.astype(start.model.dtype))
@@ -67,12 +78,22 @@ class TuckerDenoiser:
         # The more the modes pull on each other, the more sweeps they need before the last.
         tie = shared.coupling * (1 - max(shared.weights))
         sweeps = 0 if tie < 0.05 else 1 + min(int(2 * tie), 8)
+        if extras.std is not None:
+            widening = xp.asarray(self.calibration.factors(cube, shared).astype(span.dtype))
 
         def denoise_batch(batch: tiles.Batch) -> Array:
             block = cube.block(batch, model.spatial)
             for _ in range(sweeps):
                 block.sweep(shared)
-            check, written = block.finish(shared), cube.write(output, batch, block)
+            check = block.finish(shared, with_variances=extras.std is not None)
+            written = cube.write(output, batch, block)
+            if extras.std is not None:
+                deviations = block.deviations(shared) * widening
+                if start.model.has_outliers:
+                    deviations *= pixel_factors(block, shared)
+                extras.std[batch.window] = cube.standard_errors(batch, deviations)
+            if extras.repairs is not None:
+                extras.repairs[batch.window] = cube.repairs(batch, block, shared)
             if pictures is not None:
                 pictures[batch.window] = written @ span
             return check
@@ -85,6 +106,7 @@ class TuckerDenoiser:
             checks += map_chunks(xp, denoise_batch, batches[done : done + step])
         if checks and not bool(xp.isfinite(xp.stack(checks)).all()):
             raise FloatingPointError(UNSOLVABLE)
+        self.safeguards.enforce(measured, output, extras.repairs)
         return output
 
 
@@ -93,6 +115,7 @@ class BgmmTucker(Settings, Method[TuckerModel]):
     """A Bayesian Tucker model with a bounded Gaussian mixture as its noise."""
 
     model_type = TuckerModel
+    extras = ("std", "repairs")
 
     @property
     def why_whole(self) -> str | None:
@@ -148,7 +171,11 @@ class BgmmTucker(Settings, Method[TuckerModel]):
     def prepare(
         self, model: TuckerModel, bands: ActiveBands, survey: Survey, executor: Executor
     ) -> TuckerDenoiser:
-        return TuckerDenoiser(model, survey.shape, self.precision)
+        grid = Measurements(survey.excerpts[0], bands)
+        calibration = Calibration(to_host(grid.sample().thinned(_CALIBRATION_PIXELS).read()))
+        return TuckerDenoiser(
+            model, survey.shape, self.precision, model.safeguards(grid), calibration
+        )
 
 
 @dataclass(frozen=True, eq=False)
