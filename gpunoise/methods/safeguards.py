@@ -14,7 +14,7 @@ from gpunoise.engine.bands import Measurements
 from gpunoise.noise.bounds import find_clipping, has_piles
 from gpunoise.noise.faults.saturation import saturated
 from gpunoise.noise.faults.stuck import fill_regions
-from gpunoise.ops.wavelet_filter import blur
+from gpunoise.ops.blur import blur
 
 _LEAST_DRIFT = 0.01
 """In deviations of the noise. A band's mean may move this far, however sure the move is."""

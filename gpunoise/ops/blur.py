@@ -1,5 +1,6 @@
 """The low-pass step of an undecimated wavelet transform, on pictures with the channels last."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ def blur(picture: Array, step: int, repeat_edge: bool = True) -> Array:
 
     A tap beyond the edge takes the central value if `repeat_edge`, and else counts as zero.
     """
-    xp, (rows, cols, channels) = namespace(picture), picture.shape
+    xp, (rows, cols), channels = namespace(picture), picture.shape[:2], math.prod(picture.shape[2:])
     picture, width = xp.ascontiguousarray(picture), cols * channels
     blurred, across = xp.empty_like(picture), min(step, cols) * channels
     if on_gpu(picture):
@@ -37,7 +38,16 @@ def blur(picture: Array, step: int, repeat_edge: bool = True) -> Array:
 
     def blur_rows(start: int, stop: int) -> None:
         line = np.zeros(width + 2 * across + simd.LANE_BYTES, picture.dtype)
-        _blur(picture, blurred, line, step, across, repeat_edge, start, stop)
+        _blur(
+            picture.reshape(rows, width),
+            blurred.reshape(-1),
+            line,
+            step,
+            across,
+            repeat_edge,
+            start,
+            stop,
+        )
 
     map_ranges(blur_rows, rows, _WORTH_A_THREAD // width)
     return blurred
@@ -47,8 +57,7 @@ def blur(picture: Array, step: int, repeat_edge: bool = True) -> Array:
 def _blur(picture: Any, blurred: Any, line: Any, step: int, across: int, repeat_edge: bool,
           start: int, stop: int) -> None:  # fmt: skip
     """`line` takes a row's sums down the columns, between margins of `across` values."""
-    lanes, (rows, cols, channels) = simd.lane_count(picture), picture.shape
-    width = cols * channels
+    lanes, (rows, width) = simd.lane_count(picture), picture.shape
     for row in range(start, stop):
         own = row * width
         up = own - step * width if row >= step else own

@@ -43,24 +43,26 @@ WHITE_DETAIL: tuple[float, ...] = tuple(detail_variances(np.ones((1, 1, 1)))[:, 
 def wavelet_filter(
     picture: Array,
     variance: Array | float | Callable[[Array], Array],
-    strength: float,
+    threshold: Array | float,
     in_levels: Array | tuple[float, ...] = WHITE_DETAIL,
+    gentle: bool = False,
 ) -> Array:
     """`picture` without most of its noise, whose `variance` may be a function of the signal.
 
-    Detail is kept where its local energy is over `strength` times that of the noise, which is
-    `in_levels` times its variance.
+    Detail is kept where its local energy is over `threshold` times that of the noise, which is
+    `in_levels` times its variance. If `gentle`, strong detail loses only what Wiener's gain takes.
     """
     xp, result = namespace(picture), picture.copy()
     for step, share in zip(STEPS, in_levels, strict=True):
         coarse = blur(picture, step)
         detail = picture - coarse
         energy = blur(blur(detail * detail, step), step)
-        noise = (
-            strength * share * (variance(blur(coarse, step)) if callable(variance) else variance)
-        )
-        noise += 1e-30
-        detail *= xp.divide(noise, xp.maximum(energy, noise, out=energy), out=energy)
+        noise = variance(blur(coarse, step)) if callable(variance) else variance
+        limit = threshold * share * noise + 1e-30
+        removed = xp.divide(limit, xp.maximum(energy, limit, out=energy), out=energy)
+        detail *= removed
+        if gentle:
+            detail *= removed * (1 - 1 / threshold) + 1 / threshold
         result -= detail
         picture = coarse
     return result

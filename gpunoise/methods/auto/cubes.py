@@ -21,7 +21,7 @@ from gpunoise.methods.auto.nonlocal_filter import (
     batches,
     is_faint,
 )
-from gpunoise.methods.auto.pixels import Fit, PixelModel
+from gpunoise.methods.auto.pixels import MOST_EXACT_RANK, Fit, PixelModel
 from gpunoise.methods.auto.scene_passes import Gaussianised
 from gpunoise.methods.auto.standard import Window
 from gpunoise.methods.auto.subspace import most_rank
@@ -39,10 +39,10 @@ _SHARE_LEFT = 0.8
 _UNEXPLAINED = 0.0008
 """The share of the noise's variance by which the learnt spectra are off."""
 _WORTH_GROUPS = 1.0
-_THRESHOLDS, _PILOT_THRESHOLDS = (1.1, 1.9), (0.8, 1.6)
+_THRESHOLDS, _PILOT_THRESHOLDS = (1.0, 2.0), (0.8, 1.6)
 """Of the local energy of wavelet detail over the noise's: in a strong picture, and a faint one."""
 _CLEAR = 64.0
-"""A signal of this many times the noise's variance in many pictures gives a good pilot by wavelets."""
+"""A signal of this many times the noise's variance is clear enough for a pilot by wavelets."""
 _CLEAR_PASS = Pass(2, 2, 64, 1.0)
 _FAINT_NOISE, _KEPT_OF_REAL = (22, 40), 0.18
 
@@ -61,12 +61,16 @@ class _Plan(NamedTuple):
 
 def _plan(effort: str, model: PixelModel) -> _Plan:
     if effort == "draft":
-        return _Plan(0, False, False)
+        # Wavelets take each picture alone, and each pixel's own posterior ties their noises.
+        is_tied = model.noise.depends_on_signal and not model.is_linear
+        return _Plan(min(model.rank, BATCH) * is_tied, is_tied, False)
     if is_faint(model.strengths + 1):
         return _Plan(1, True, effort != "low", FAINT_PASSES)
     is_clear = model.rank > BATCH and model.strengths.sum() > _CLEAR * len(model.mean)
     if effort == "high" or not is_clear:
         return _Plan(model.rank, True, effort != "low")
+    if model.rank <= MOST_EXACT_RANK:
+        return _Plan(BATCH, True, effort != "low")
     # A later batch follows the first one's groups, which gains little on pictures below the noise.
     further = int((model.strengths[BATCH::BATCH] > _WORTH_GROUPS).sum()) * (effort != "low")
     return _Plan(batches(model.rank)[further].stop, False, True, (_CLEAR_PASS, _CLEAR_PASS))

@@ -50,7 +50,7 @@ of their information, and above 0 it shortens their long tail."""
 _UNSEEN, _UNSEEN_GRAIN = 0.018, 0.06
 """The error from texture that the filter takes for noise, as a share of the noise's variance."""
 _KEPT = 0.01
-_DRAFT_THRESHOLD = 1.5
+_DRAFT_THRESHOLD = 1.6
 
 
 def choose_group(picture: Array, known: Array, law: VarianceLaw) -> tuple[int, HostArray]:

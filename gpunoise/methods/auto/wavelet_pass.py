@@ -26,18 +26,16 @@ def filter_wavelets(
     channels.
     """
     xp, (rows, cols, channels) = namespace(noisy), noisy.shape
-    in_levels = np.broadcast_to(detail_variances(tables) * thresholds, (3, channels))
-    in_levels, denoised = xp.asarray(in_levels.astype(noisy.dtype)), xp.empty_like(noisy)
+    table = np.vstack([part * np.ones(channels) for part in (thresholds, detail_variances(tables))])
+    table, denoised = xp.asarray(table.astype(noisy.dtype)), xp.empty_like(noisy)
 
     def filter_block(job: tuple[Cut, slice]) -> None:
         block, part = job
         own = xp.ascontiguousarray(noisy[*block.outer, part])
-        variance = variances(block.outer, part)
-        # Whole rows of noise levels let NumPy's inner loops run over more than a few channels.
-        shares = xp.ascontiguousarray(
-            xp.broadcast_to(in_levels[:, None, part], (3, *own.shape[1:]))
-        )
-        denoised[*block.core, part] = wavelet_filter(own, variance, 1.0, shares)[block.within]
+        # Whole rows of settings let NumPy's inner loops run over more than a few channels.
+        wide = xp.ascontiguousarray(xp.broadcast_to(table[:, None, part], (4, *own.shape[1:])))
+        filtered = wavelet_filter(own, variances(block.outer, part), wide[0], wide[1:], gentle=True)
+        denoised[*block.core, part] = filtered[block.within]
 
     pixels = 3 * chunk_elements(xp) // min(channels, _CHANNELS)
     blocks = cut(whole((rows, cols)), (rows, cols), pixels, Overlap(REACH))
