@@ -36,18 +36,11 @@ def blur(picture: Array, step: int, repeat_edge: bool = True) -> Array:
         )
         return blurred
 
+    flat = picture.reshape(rows, width)
+
     def blur_rows(start: int, stop: int) -> None:
         line = np.zeros(width + 2 * across + simd.LANE_BYTES, picture.dtype)
-        _blur(
-            picture.reshape(rows, width),
-            blurred.reshape(-1),
-            line,
-            step,
-            across,
-            repeat_edge,
-            start,
-            stop,
-        )
+        _blur(flat, blurred.reshape(-1), line, step, across, repeat_edge, start, stop)
 
     map_ranges(blur_rows, rows, _WORTH_A_THREAD // width)
     return blurred

@@ -50,7 +50,9 @@ of their information, and above 0 it shortens their long tail."""
 _UNSEEN, _UNSEEN_GRAIN = 0.018, 0.06
 """The error from texture that the filter takes for noise, as a share of the noise's variance."""
 _KEPT = 0.01
-_DRAFT_THRESHOLD = 1.6
+_DRAFT_CAUTION, _DRAFT_VARIANCE = 1.6, 8.0
+"""How much further than the noise's a faint picture's wavelet detail must stand out, and the
+variance of a picture in which half of that is enough."""
 
 
 def choose_group(picture: Array, known: Array, law: VarianceLaw) -> tuple[int, HostArray]:
@@ -131,7 +133,8 @@ class _Level:
         noisy = self._even(values, signal)
         for _ in range(rounds):
             if self.effort == "draft":
-                denoised = filter_wavelets(noisy, self.spatial.tables, _DRAFT_THRESHOLD)
+                thresholds = 1 + _DRAFT_CAUTION / (1 + self.channels.variances / _DRAFT_VARIANCE)
+                denoised = filter_wavelets(noisy, self.spatial.tables, thresholds)
             else:
                 denoised = self.spatial.shrink(noisy, None)
             signal = self._uneven(values, denoised)

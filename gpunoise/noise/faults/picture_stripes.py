@@ -7,7 +7,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.noise.faults import stripes
 
 _LEAST_STRIPES = 5
-_MOST_SCATTER = 5
+_MOST_SCATTER, _ALIKE = 5, 0.6
 _STEADY, _UNSTEADY = 0.15, 0.3
 """How much a stripe seems to vary along its length, usually and at most, as a share of its size."""
 
@@ -48,4 +48,8 @@ def stripes_in(seen: stripes.LineMeans, levels: HostArray) -> HostArray | None:
     allowed += np.minimum((_STEADY * sizes) ** 2, 3 * allowed)
     allowed = np.minimum(allowed, (_UNSTEADY * sizes) ** 2)
     striped &= np.median(scatter[-strongest:], axis=0) < allowed
+    # Detectors fail apart, so lines that many bands have alike are scene.
+    if len(levels) > 3 and striped.any():
+        shapes = evidence.offsets / (np.linalg.norm(evidence.offsets, axis=0) + 1e-30)
+        striped &= (shapes * np.roll(shapes, 1, axis=1)).sum(axis=0) < _ALIKE
     return stripes.shrink_offsets(evidence) * striped * levels if striped.any() else None
