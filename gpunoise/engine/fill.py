@@ -21,7 +21,7 @@ from gpunoise.inputs import Cube
 SIDE = 5
 """Of a probed square. A thinner region is a dead line."""
 _MOST_SPECKS = 0.001
-"""The share of lone pixels with other values that fill may enclose."""
+"""How many islands of other values fill may enclose, for each of its pixels."""
 
 
 class Seeds(NamedTuple):
@@ -103,7 +103,7 @@ class FillMask:
     def grown(cls, candidates: list[PackedMask], seeds: HostArray) -> "FillMask | None":
         """The regions of `candidates`, tiles in raster order, that hold one of the `seeds`.
 
-        None if they are the whole scene, or the dark ground between single photons.
+        None if they are the whole scene, or the dark ground between single photons or stars.
         """
         rows, cols = (part.stop for part in candidates[-1].window)
         # Region 0 is all that is no candidate, and the others are numbered through all tiles.
@@ -131,9 +131,8 @@ class FillMask:
             if (fill := is_fill[first:][labels] & (labels > 0)).any():
                 masks.append(PackedMask.of(packed.window, fill))
                 pixels += int(fill.sum())
-                around = fill[:-2, 1:-1] & fill[2:, 1:-1] & fill[1:-1, :-2] & fill[1:-1, 2:]
-                specks += int((around & ~fill[1:-1, 1:-1]).sum())
-        is_background = pixels == rows * cols or specks > 5 + _MOST_SPECKS * pixels
+                specks += max(ndimage.label(~fill)[1] - 1, 0)
+        is_background = pixels == rows * cols or specks > 3 + _MOST_SPECKS * pixels
         return None if is_background else cls(masks)
 
     def within(self, window: Window, xp: Namespace) -> Array | None:

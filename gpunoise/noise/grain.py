@@ -16,6 +16,7 @@ from gpunoise.ops.block_energies import dct_matrix
 
 WIDTHS = np.array([0, 0.35, 0.5, 0.7, 1.0, 1.5, 2.2])
 """The blurs' standard deviations, in pixels."""
+_STEEP = 9.0
 MOST_ANISOTROPY = 4.0
 WHITE = np.eye(1, len(WIDTHS))
 """The shares of the widths in noise that neighbours do not share."""
@@ -163,13 +164,14 @@ def most_white(floor: Floor | None) -> float:
     if floor is None:
         return np.inf
     spectrum = floor.spectrum
-    is_level = spectrum[5:8].mean() < 1.5 * spectrum[-2:].mean()
-    if is_level:
+    finest, middle = spectrum[-2:].mean(), spectrum[5:8].mean()
+    if middle < 1.5 * finest:
         return np.inf
     # Blurs are alike in all directions, so they say nothing of what lies under a fence.
-    is_directed = floor.anisotropy > MOST_ANISOTROPY
-    finest = spectrum[-2:].mean()
-    return float(finest if is_directed else max(fit_blurs(spectrum)[0], finest / 3))
+    if floor.anisotropy > MOST_ANISOTROPY:
+        return float(finest)
+    # Under a steep fall, any noise is too faint to be seen, or to be worth removing.
+    return 0.0 if middle > _STEEP * finest else float(max(fit_blurs(spectrum)[0], finest / 3))
 
 
 def ring_spectrum(shares: HostArray) -> HostArray:
