@@ -161,3 +161,11 @@ def test_a_clean_picture_is_not_taken_for_noise(way, rng, make):
     clean = make(rng, way.picture)
     assert rms(way.denoise(clean) - clean) < 3
     assert rms(gn.estimate_sigma(clean)) < 4
+
+
+@pytest.mark.parametrize("photons", [3, 30])
+def test_sigma_of_a_cube_of_counts_includes_its_zeros(xp, rng, photons):
+    clean = photons * landscape(rng, CUBE) ** 3
+    counts = rng.poisson(clean)
+    ratios = to_host(gn.estimate_sigma(xp.asarray(counts))) / np.std(counts - clean, axis=(0, 1))
+    assert np.median(ratios) == pytest.approx(1, abs=0.05)

@@ -6,6 +6,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.engine.bands import Measurements, PixelSample
+from gpunoise.noise.counts import lattice_step
 from gpunoise.noise.factors import LAGS, Factors, settle_factors
 from gpunoise.noise.levels import FEW_BANDS, UNRELATED, FirstLevels, first_levels, is_noiseless
 from gpunoise.noise.smoothed import smoothed_noise
@@ -18,6 +19,7 @@ _SETTLED = 1e-3
 _LOUD = 0.02
 """Noise above this share of every band's spread can be measured in float32."""
 _PIXELS_TO_SHOW_REPEATS = 512
+_FEW_STEPS = 200
 _LEAST_ROUGHNESS = 0.48
 """Steps between neighbours, relative to white noise's, at a correlation of 0.77."""
 
@@ -85,8 +87,11 @@ def _informative_sample(pixels: PixelSample) -> Array:
     sides = 2 * (at_extremes % bands) + (flat[at_extremes] == high[at_extremes % bands])
     if bool(repeated(pixels.thinned(_PIXELS_TO_SHOW_REPEATS)).any()):
         xp.copyto(sample, np.nan, where=repeated(pixels))
-    if len(sides):
-        flat[at_extremes[xp.bincount(sides)[sides] > 1]] = np.nan
+    if len(sides) and bool((saturated := xp.bincount(sides, minlength=2 * bands) > 1).any()):
+        # The least of a few counts is a measurement like any other.
+        steps = lattice_step(sample[:: max(1, len(sample) // 1024)], measured.extremes[0])
+        saturated[::2] &= xp.asarray(steps * _FEW_STEPS < np.ptp(measured.extremes, axis=0))
+        flat[at_extremes[saturated[sides]]] = np.nan
     return sample
 
 

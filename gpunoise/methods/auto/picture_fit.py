@@ -18,7 +18,7 @@ from gpunoise.noise.faults.picture_stripes import find_stripes
 from gpunoise.noise.in_pictures import PictureNoise, excerpt, moments, picture_levels, picture_noise
 from gpunoise.noise.variance import VarianceLaw
 
-_MOST_CLIPPED, _LEAST_CLEAR, _MOST_ON_BOUNDS = 0.15, 0.3, 0.7
+_MOST_CLIPPED = 0.15
 _NO_NOISE = 1e-4
 """Of the least variance that can be worked with."""
 _JUDGED_PIXELS = 1 << 16
@@ -32,8 +32,6 @@ class PictureLearner:
         self.picture = picture = MendedPicture(look.cube)
         self.usable, self.present = picture.known, np.ones(self.cube.bands)
         """With `present`, each band's share of measured values among those that can be used."""
-        self.is_bare = np.zeros(self.cube.bands, bool)
-        """True for a band of a few specks on a flat ground, which can show no noise."""
         if not picture.complete:
             # Interpolation keeps the noise of small gaps, but a hole has none.
             near = neighbour_sums(picture.known.astype(np.float32)) > 0
@@ -117,16 +115,11 @@ class PictureLearner:
     def _avoid_clipped_areas(self, noise: ElementNoise) -> None:
         """Where many values are clipped, so is the noise."""
         values, (low, high) = self.picture.values, self.cube.send(noise.bounds.clipped_at)
-        share = on_bounds = ((values <= low) | (values >= high)).astype(np.float32)
+        share = ((values <= low) | (values >= high)).astype(np.float32)
         for _ in range(3):
             share = (share + neighbour_sums(share)) / 9
         usable = self.usable & (share < _MOST_CLIPPED)
-        shares = self.xp.stack(
-            [part.mean(axis=(0, 1)) for part in (usable, usable * (1 - on_bounds), on_bounds)]
-        )
-        self.usable = self.xp.where(shares[0] > 0.1, usable, self.usable)
-        _, clear, clipped = to_host(shares)
-        self.is_bare = (clear < _LEAST_CLEAR * (1 - clipped)) & (clipped > _MOST_ON_BOUNDS)
+        self.usable = self.xp.where(usable.mean(axis=(0, 1)) > 0.1, usable, self.usable)
 
     def _usable_values(self) -> Array:
         values = self.picture.values
@@ -150,5 +143,4 @@ class PictureLearner:
         law = found.law.scaled(self._dimming(noise) ** -2).where(
             np.isfinite(found.variance), unjudged
         )
-        law = law.scaled(~self.is_bare | found.is_counts)
         return law.at_least(_NO_NOISE * self.look.least_variance)

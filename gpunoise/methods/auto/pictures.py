@@ -133,8 +133,7 @@ class _Level:
         noisy = self._even(values, signal)
         for _ in range(rounds):
             if self.effort == "draft":
-                thresholds = 1 + _DRAFT_CAUTION / (1 + self.channels.variances / _DRAFT_VARIANCE)
-                denoised = filter_wavelets(noisy, self.spatial.tables, thresholds)
+                denoised = filter_wavelets(noisy, self.spatial.tables, self._draft_thresholds)
             else:
                 denoised = self.spatial.shrink(noisy, None)
             signal = self._uneven(values, denoised)
@@ -151,6 +150,13 @@ class _Level:
         change = _double_size(coarse - _half_size(signal), values.shape)
         signal += change if self.spatial.is_correlated else blur(change, 1) / 2
         return self._with_light_kept(values, signal) if self.law.depends_on_signal else signal
+
+    @property
+    def _draft_thresholds(self) -> HostArray:
+        """A faint picture's detail must stand out further. One of many holds more scene."""
+        variances = self.channels.variances
+        extra = _DRAFT_CAUTION / (1 + (len(variances) > _NEIGHBOURS))
+        return 1 + extra / (1 + variances / _DRAFT_VARIANCE)
 
     def _halved(self, shape: tuple[int, ...]) -> "_Level":
         spatial, tables = self.spatial, grain.halved_table(self.spatial.tables)
