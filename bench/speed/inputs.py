@@ -49,13 +49,15 @@ LARGE_PICTURES = {
     "picture_4096": Kind((4096, 4096)),
     "picture_4096_float64": Kind((4096, 4096), dtype="float64"),
     "picture_hd_uint8": Kind((1081, 1919, 3), dtype="uint8"),
+    "photograph": Kind((3000, 4000, 3), dtype="uint8"),
 }
+DEEP = {f"bands_{bands}": Kind((40, 40, bands), "gaussian") for bands in (1000, 4000)}
 AT_PAPER_SIZE = {f"paper_{case}": Kind(PAPER, case) for case in gn.simulate.CASES}
 GROWING = {f"{r}x{c}": Kind((r, c, PAPER[2])) for r, c in ((160, 154), (320, 307), (1280, 921))}
 RECORDED = ("indian_pines", "airport", *SCENES)
 """With only their sensor's noise. TensorLy ships the first, and the data folder has the others."""
 
-_KINDS = LAYOUTS | SPOILT | PICTURES | LARGE_PICTURES | AT_PAPER_SIZE | GROWING
+_KINDS = LAYOUTS | SPOILT | PICTURES | LARGE_PICTURES | DEEP | AT_PAPER_SIZE | GROWING
 # The peak and the offset, which leaves room for noise.
 _COUNTS = {"uint8": (200, 25), "uint16": (20000, 10000)}
 

@@ -99,11 +99,28 @@ def time_auto_at_size(race, given):
     _on_cube(race, given)
 
 
-@lineup(ours=EFFORTS)
-@on("usual", "strong", "indian_pines")
+@lineup(ours=EFFORTS, peers=["MNF"], variants=())
+@on("usual", "strong", "indian_pines", "paper_faint")
 def time_effort(race, given):
     """The default method at each effort."""
-    _ours(race, given, "auto", effort=race.name)
+    if race.is_peer:
+        _on_cube(race, given)
+    else:
+        _ours(race, given, "auto", effort=race.name)
+
+
+@lineup(ours=["auto"], variants=())
+@on(*inputs.DEEP)
+def time_many_bands(race, given):
+    """The default method on 40×40 pixels of thousands of bands."""
+    _ours(race, given, "auto")
+
+
+@lineup(ours=["auto"])
+@on("photograph")
+def time_photograph(race, given):
+    """The default method on twelve megapixels in colour."""
+    _ours(race, given, "auto")
 
 
 @lineup(ours=BANDWISE, peers=["bm3d-package"], gpu_peers=GPU_BM3D)

@@ -134,7 +134,6 @@ class SubspaceFilter:
             self.tables,
             self.present,
             None if fill or self.present.all() else self.cube.measured.occupied,
-            effort == "high",
             self.cube.progress,
             plan.passes,
         )

@@ -77,8 +77,6 @@ class NonLocalFilter:
     """(rows, cols): False where a pixel is interpolated, and so a poor match for others."""
     wanted: HostArray | None
     """Where a result is needed, if not everywhere."""
-    thorough: bool
-    """Whether the references of the second pass lie closer."""
     progress: Progress
     passes: tuple[Pass, Pass] | None = None
     """In place of those for so many channels."""
@@ -104,8 +102,6 @@ class NonLocalFilter:
         chosen = plan[pilot is not None]
         if pilot is not None and self.is_correlated and self.passes is None:
             chosen = replace(chosen, members=max(chosen.members, 80))  # each tells less
-        if self.thorough and pilot is not None:
-            chosen = replace(chosen, step=max(chosen.step - 1, 2))
         return self._pass(chosen, noisy, pilot, noise)
 
     def _pass(

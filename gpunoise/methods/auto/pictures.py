@@ -259,7 +259,7 @@ def denoise_pictures(
     has_grain, has_impulses = model.noise.grain[:, 1:].any(), impulsive_bands(noise).any()
     if len(tables) == 3:
         tables = tables + np.c_[[0, 1, 1]][:, :, None] * _COLOUR_DETAIL * tables[0]
-    spatial = NonLocalFilter(tables, present, wanted, effort == "high", cube.progress)
+    spatial = NonLocalFilter(tables, present, wanted, cube.progress)
     # Mended values improve with each pass that they take part in.
     damaged = bool(has_impulses or model.information.mean() < 0.99)
     rounds = 1 + damaged * {"draft": 0, "low": 0, "normal": 1, "high": 3}[effort]
