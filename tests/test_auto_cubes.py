@@ -216,11 +216,11 @@ def test_leading_eigenpairs_alone_give_the_same_result(rng, monkeypatch):
 
 def test_one_pass_on_faint_noise_is_nearly_as_clean_as_two(xp, rng):
     pictures = gaussian_filter(rng.normal(size=(28, 24, 30)), (1.5, 1.5, 0))
-    clean = pictures * 0.85 ** np.arange(30) @ rng.normal(size=(30, 64))
-    noisy, stages = rng.normal(clean, 0.003), set()
+    clean = pictures * 0.93 ** np.arange(30) @ gaussian_filter1d(rng.normal(size=(30, 90)), 1)
+    noisy, stages = rng.normal(clean, 0.002), set()
     quick = gn.denoise(xp.asarray(noisy), progress=lambda stage, *_: stages.add(stage))
     assert "Filtering" not in stages
-    assert psnr(clean, quick) > psnr(clean, gn.denoise(noisy, effort="high")) - 0.6
+    assert psnr(clean, quick) > psnr(clean, gn.denoise(noisy, effort="high")) - 0.3
 
 
 @pytest.mark.parametrize("bands", [1, 3, 40])

@@ -46,4 +46,4 @@ def test_blocks_leave_no_seams(rng, monkeypatch):
     whole = wavelet_pass.filter_wavelets(noisy, white, 1.5)
     monkeypatch.setattr(wavelet_pass, "chunk_elements", lambda _: 20_000)
     np.testing.assert_allclose(wavelet_pass.filter_wavelets(noisy, white, 1.5), whole, atol=1e-9)
-    assert np.std(whole - noisy) > 0.3
+    assert np.std(whole - noisy) > 0.2

@@ -131,7 +131,8 @@ class FillMask:
             if (fill := is_fill[first:][labels] & (labels > 0)).any():
                 masks.append(PackedMask.of(packed.window, fill))
                 pixels += int(fill.sum())
-                specks += max(ndimage.label(~fill)[1] - 1, 0)
+                # Whatever reaches the tile's edge may go on, and joins the frame around it.
+                specks += ndimage.label(np.pad(~fill, 1, constant_values=True))[1] - 1
         is_background = pixels == rows * cols or specks > 3 + _MOST_SPECKS * pixels
         return None if is_background else cls(masks)
 

@@ -19,6 +19,7 @@ from gpunoise.noise.in_pictures import PictureNoise, excerpt, moments, picture_l
 from gpunoise.noise.variance import VarianceLaw
 
 _MOST_CLIPPED = 0.15
+_MOST_GROWTH = 15
 _NO_NOISE = 1e-4
 """Of the least variance that can be worked with."""
 _JUDGED_PIXELS = 1 << 16
@@ -105,7 +106,9 @@ class PictureLearner:
                 noise = picture.mend(replace(noise, law=law), *local_medians(picture.values), None)
                 levels = self._levels() / self._dimming(noise)
             moved = self.xp.abs(picture.values - before) > cube.send(3 * np.sqrt(law.terms[0]))
-            sound = fall_independently(moved & picture.known) | ~shares.any(axis=0)
+            # A share far above that of the isolated pixels has grown into thin strokes.
+            as_seen = noise.share < _MOST_GROWTH * shares.sum(axis=0)
+            sound = fall_independently(moved & picture.known) & as_seen | ~shares.any(axis=0)
             if sound.all():
                 return noise
             picture.values, shares = before, shares * sound
