@@ -28,8 +28,8 @@ step() {
 }
 
 cuda_tests=("$python" -m pytest -q -m cuda -p no:cacheprovider --tb=short --continue-on-collection-errors)
-kernel_tests=(tests/test_{estimator_ops,group_ops,inlier_weights,responsibilities}.py
-    tests/test_{classical_ops,metrics,row_posteriors,wavelets}.py -k "not every_")
+kernel_tests=(tests/test_{estimator_ops,group_ops,inlier_weights,residual_ops,responsibilities}.py
+    tests/test_{classical_ops,metrics,row_posteriors,wavelet_filter,wavelets}.py -k "not every_")
 # The checks run side by side. CuPy's pool would hide an overrun inside one of its allocations.
 for tool in memcheck racecheck; do
     step "$tool" 240 compute-sanitizer --tool "$tool" --error-exitcode 1 \

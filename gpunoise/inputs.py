@@ -137,9 +137,9 @@ class Cube:
 
     def floats(self, window: Any = ...) -> Array:
         """Like `read`, but not to be written to, and infinities may stand for missing data too."""
-        raw = self.values[window]
-        as_it_is = raw.dtype == self.dtype and raw.flags.c_contiguous and not self.is_marked
-        return raw if as_it_is else self.read(window)
+        if self.is_marked:
+            return self.read(window)
+        return self.xp.ascontiguousarray(self.values[window], self.dtype)
 
 
 def as_cube(

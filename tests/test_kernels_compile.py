@@ -9,6 +9,7 @@ import pytest
 from gpunoise.backend import cuda
 from gpunoise.ops import (
     band_statistics,
+    blend,
     block_energies,
     block_matching,
     blur,
@@ -17,9 +18,12 @@ from gpunoise.ops import (
     inlier_weights,
     log_histogram,
     patch_mixture,
+    residual_scores,
     responsibilities,
     row_posteriors,
+    scene_evidence,
     screen,
+    standard_values,
     tails,
     wavelet_cascade,
     wavelet_level,
@@ -29,6 +33,12 @@ core = pytest.importorskip("cuda.core")
 
 DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 KINDS = (tails.OPEN, tails.CLIPPED, tails.TRUNCATED)
+
+
+def in_both_types(*templates):
+    return {cuda.instance_name(name, dtype) for name in templates for dtype in DTYPES}
+
+
 INSTANCES = {
     responsibilities.KERNEL_FILE: {
         responsibilities.kernel_name(dtype, components, kind)
@@ -60,17 +70,15 @@ INSTANCES = {
         for dtype in DTYPES
         for taps in range(0, wavelet_level.UNROLLED_TAPS + 1, 2)
     },
-    screen.KERNEL_FILE: {
-        cuda.instance_name(name, dtype)
-        for name in ("finite_extremes", "screen")
-        for dtype in DTYPES
-    },
-    band_statistics.KERNEL_FILE: {
-        cuda.instance_name(name, dtype)
-        for name in ("band_statistics", "spectral_sides", "structural_similarity")
-        for dtype in DTYPES
-    },
-    blur.KERNEL_FILE: {cuda.instance_name("blur", dtype) for dtype in DTYPES},
+    screen.KERNEL_FILE: in_both_types("finite_extremes", "screen"),
+    band_statistics.KERNEL_FILE: in_both_types(
+        "band_statistics", "spectral_sides", "structural_similarity"
+    ),
+    blur.KERNEL_FILE: in_both_types("blur"),
+    blend.KERNEL_FILE: in_both_types("blend"),
+    residual_scores.KERNEL_FILE: in_both_types("score_residuals", "largest_misfits"),
+    scene_evidence.KERNEL_FILE: set(scene_evidence.KERNEL_NAMES),
+    standard_values.KERNEL_FILE: in_both_types("convert_units"),
     block_energies.KERNEL_FILE: {block_energies.KERNEL_NAME},
     log_histogram.KERNEL_FILE: {log_histogram.KERNEL_NAME},
 }

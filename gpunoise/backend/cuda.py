@@ -15,6 +15,7 @@ from gpunoise.errors import DeviceError
 
 COMPILE_OPTIONS = ("--std=c++17",)
 DEFAULT_SHARED_BYTES = 48 * 1024
+WARP, _BLOCK = 32, 256
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries kernels/ inside the package; a checkout has it beside the package.
@@ -151,3 +152,11 @@ def launch(
         # Always the device's limit, so that concurrent callers cannot lower it for each other.
         kernel.max_dynamic_shared_size_bytes = limit
     kernel((blocks,), (threads,), tuple(arguments), shared_mem=shared_bytes)
+
+
+def launch_threads(cupy: Any, file: str, name: str, count: int, *arguments: Any) -> None:
+    """`launch` at least `count` threads in blocks of 256. Python's integers go as long long."""
+    scalars = {int: np.int64, bool: np.bool_}
+    typed = [scalars[type(each)](each) if type(each) in scalars else each for each in arguments]
+    if count:
+        launch(cupy, file, name, blocks=-(-count // _BLOCK), threads=_BLOCK, arguments=typed)

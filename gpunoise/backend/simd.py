@@ -418,17 +418,24 @@ def add_halves(typing: Any, array: Any, first: Any, second: Any, value: Any) -> 
     return types.void(array, types.intp, types.intp, Lanes(array.dtype)), emit
 
 
-@intrinsic
-def total(typing: Any, lanes: Any) -> Any:
-    """The sum of a vector's lanes."""
+def _reduction(name: str, combine: Callable[..., Any]) -> Any:
+    def typed(typing: Any, lanes: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            vector, count = values[0], lanes.count
+            while count := count // 2:
+                halves = [_lane_order(start, count) for start in (0, count)]
+                vector = combine(
+                    builder, *(builder.shuffle_vector(vector, vector, half) for half in halves)
+                )
+            return builder.extract_element(vector, _INT32(0))
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector, count = values[0], lanes.count
-        while count := count // 2:
-            halves = [_lane_order(start, count) for start in (0, count)]
-            vector = builder.fadd(
-                *(builder.shuffle_vector(vector, vector, half) for half in halves)
-            )
-        return builder.extract_element(vector, _INT32(0))
+        return lanes.dtype(lanes), emit
 
-    return lanes.dtype(lanes), emit
+    typed.__name__ = name
+    return intrinsic(typed)
+
+
+total = _reduction("total", lambda builder, a, b: builder.fadd(a, b))
+"""The sum of a vector's lanes."""
+greatest = _reduction("greatest", _choice(">"))
+"""The largest of a vector's lanes, none of which is NaN."""

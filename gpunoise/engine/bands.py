@@ -109,20 +109,31 @@ class Measurements:
 
     def read(self, window: Any) -> Array:
         """A new, contiguous array of the pixels in `window`, with the active bands last."""
-        values = self.cube.read(window)
+        return self._within_fences(self.cube.read(window))
+
+    def floats(self, window: Any) -> Array:
+        """Like `read`, but not to be written to, and infinities may stand for missing data too."""
+        return self._within_fences(self.cube.floats(window))
+
+    def _within_fences(self, values: Array) -> Array:
         if self._subset is not None:
             values = values.take(self._subset, axis=-1)
         if self._fences is not None:
             outside = (values < self._fences[0]) | (values > self._fences[1])
-            self.xp.copyto(values, np.nan, where=outside)
+            values = self.xp.where(outside, np.nan, values)
         return values
 
     def write(self, output: Array, window: Any, values: Array, absent: Array) -> None:
-        """Put the active bands' `values` into `output[window]`. All else keeps the input's."""
-        xp, merged = self.xp, self.cube.values[window].astype(output.dtype)
+        """Put the active bands' `values` into `output[window]`. All else keeps the input's.
+
+        `values` may be overwritten.
+        """
+        xp, given = self.xp, self.cube.values[window]
         if self._subset is None:
-            xp.copyto(merged, values, where=~absent)
+            merged = values.astype(output.dtype, copy=False)
+            xp.copyto(merged, given, casting="unsafe", where=absent)
         else:
+            merged = given.astype(output.dtype)
             merged[..., self._subset] = xp.where(absent, merged.take(self._subset, axis=-1), values)
         output[window] = merged
 

@@ -11,6 +11,7 @@ from gpunoise.noise.bounds import Bounds
 from gpunoise.noise.gated_dct import gated_dct_levels
 from gpunoise.noise.planes import measure_planes
 from gpunoise.noise.samples import floored_inverse
+from gpunoise.ops import band_sums, standard_values
 from gpunoise.ops.quantiles import order_statistics
 
 MAX_BANDS = 4096
@@ -41,41 +42,49 @@ class BandUnits:
     offset: HostArray
     scale: HostArray
 
-    def on(self, xp: Namespace, stored: np.dtype[Any], working: np.dtype[Any]) -> "Standardiser":
-        """The conversion between data of type `stored` and standard values of type `working`."""
-        exact = np.promote_types(stored, working)
-        offset, scale = (xp.asarray(part.astype(exact)) for part in (self.offset, self.scale))
-        return Standardiser(offset, scale, working)
+    def on(
+        self,
+        xp: Namespace,
+        stored: np.dtype[Any],
+        working: np.dtype[Any],
+        limits: HostArray | None = None,
+    ) -> "Standardiser":
+        """The conversion between data of type `stored` and standard values of type `working`.
+
+        Restored values keep to the (2, bands) `limits`.
+        """
+        limits = Bounds.open(len(self.scale)).limits if limits is None else limits
+        table = np.vstack([self.offset, self.scale, limits])
+        return Standardiser(
+            band_sums.lay_out(xp, table.astype(np.promote_types(stored, working))),
+            len(self.scale),
+            working,
+        )
 
 
-@dataclass(frozen=True)
 class Standardiser:
     """`BandUnits` on a device."""
 
-    offset: Array
-    scale: Array
-    working: np.dtype[Any]
+    def __init__(self, table: Array, bands: int, working: np.dtype[Any]) -> None:
+        self._table, self._working = table, working
+        self.offset, self.scale, self.low, self.high = table[:, :bands]
 
     def standardise(self, values: Array) -> Array:
-        shifted = values - self.offset
-        shifted /= self.scale
-        return shifted.astype(self.working, copy=False)
+        """A new array, with NaN for values that are not finite."""
+        return standard_values.standardise(values, self._table).astype(self._working, copy=False)
 
     def restore(self, standard: Array) -> Array:
-        values = standard * self.scale
-        values += self.offset
-        return values
+        return standard_values.restore(standard, self._table)
 
 
 def standard_bounds(
     bounds: Bounds, units: BandUnits, stored: np.dtype[Any], working: np.dtype[Any]
 ) -> Bounds:
     """`bounds` in standard units, rounded as the data is, so that values on a bound stay on it."""
-    convert = units.on(np, stored, working).standardise
     with np.errstate(over="ignore"):
-        return Bounds(
-            *(convert(side.astype(stored)) for side in (bounds.clipped_at, bounds.truncated_at))
-        )
+        sides = np.stack([bounds.clipped_at, bounds.truncated_at]).astype(stored)
+        standard = units.on(np, stored, working).standardise(sides)
+        return Bounds(*np.where(np.isfinite(sides), standard, sides.astype(working)))
 
 
 class FirstLevels(NamedTuple):

@@ -21,7 +21,7 @@ def lay_out(xp: Namespace, table: HostArray) -> Array:
     """A (parameters, bands) `table` as the kernels read it, on their device."""
     if xp is np:
         # A vector may start at any band and run past the last, so the bands repeat.
-        table = table[:, np.arange(_period(table.shape[1]) + simd.LANE_BYTES) % table.shape[1]]
+        table = table[:, np.arange(period_of(table.shape[1]) + simd.LANE_BYTES) % table.shape[1]]
     return xp.asarray(np.ascontiguousarray(table))
 
 
@@ -50,7 +50,7 @@ def run_on_cpu(
     kernel: Callable[..., None], dtype: np.dtype[Any], elements: int, bands: int, sums: int
 ) -> HostArray:
     """float64 (sums, bands), from `kernel(sums, short_sums, start, stop, period)` on threads."""
-    period = _period(bands)
+    period = period_of(bands)
 
     def accumulate(first_pixel: int, last_pixel: int) -> HostArray:
         totals = np.zeros((sums, bands))
@@ -61,7 +61,7 @@ def run_on_cpu(
     return np.sum(map_ranges(accumulate, elements // bands, grain=(1 << 17) // bands), axis=0)
 
 
-def _period(bands: int) -> int:
+def period_of(bands: int) -> int:
     """A whole number of spectra, long enough that a sum is stored before it is next loaded."""
     return bands * -(-128 // bands)
 

@@ -181,14 +181,12 @@ class SubspaceFilter:
 
     def _give_back(self, noisy: Array, denoised: Array, noise: list[ChannelNoise] | None) -> None:
         """Restore what the filter dimmed, which may be too faint to show in single bands."""
-        filtered = denoised.copy()
+        filtered, rank = denoised.copy(), self.model.rank
+        chance = last_check.limits_of_chance(self.xp, self.tables, np.full(rank, 1 / rank), rank)
 
         def check(cut: Cut) -> None:
-            deviation, block = (
-                _variances(noise, cut.outer, slice(0, self.model.rank)) ** 0.5,
-                filtered[cut.outer].copy(),
-            )
-            last_check.give_back(noisy[cut.outer], block, deviation, self.tables)
+            deviation = _variances(noise, cut.outer, slice(0, rank)) ** 0.5
+            block = last_check.give_back(noisy[cut.outer], filtered[cut.outer], deviation, chance)
             denoised[cut.core] = block[cut.within]
 
         if not self.model.noise.has_few_counts:

@@ -8,6 +8,7 @@ from gpunoise.backend.arrays import Array, HostArray
 from gpunoise.methods.auto.standard import StandardCube
 from gpunoise.noise.elements import ElementNoise
 from gpunoise.ops.inlier_weights import Weights, band_table, inlier_weights
+from gpunoise.ops.residual_scores import largest_misfits
 from gpunoise.ops.row_posteriors import RowPosteriors, packed_products, row_posteriors
 
 _WEAK_PRIOR = 0.01
@@ -85,7 +86,8 @@ class PixelModel:
             priors=np.stack([1 / self.strengths, np.full(self.rank, _WEAK_PRIOR)]),
             unsorted=1 / (noise.variance + 4 * astray * distance),
             reach=cube.widened_limits(1),
-            far_out=(np.inf if noise.has_few_counts else _FAR_OUT) * np.sqrt(noise.variance),
+            to_scores=(not noise.has_few_counts) / np.sqrt(noise.variance),
+            projected_mean=mean @ self.projector,
             linear=np.r_[b @ self.basis, a.sum(), np.mean(noise.law.terms[0] / noise.variance)],
             quadratic=self.basis.T * c @ self.basis,
         )
@@ -108,7 +110,9 @@ class PixelModel:
 
     def project(self, values: Array) -> Array:
         """(pixels, rank): the coefficients of complete spectra under equal weights."""
-        return (values - self._sent.mean) @ self._sent.projector
+        coefficients = values @ self._sent.projector
+        coefficients -= self._sent.projected_mean
+        return coefficients
 
     def signal(self, coefficients: Array) -> Array:
         signal = coefficients @ self._sent.basis
@@ -121,7 +125,8 @@ class PixelModel:
         if self.noise.depends_on_signal:
             relative = self.relative_variance(coefficients)[:, None]
             weight, variance = weight / relative, variance * relative
-        signal = coefficients @ self._sent.shrunk_basis + self._sent.mean
+        signal = coefficients @ self._sent.shrunk_basis
+        signal += self._sent.mean
         return Fit(signal, variance, (weight, weight * values))
 
     def first_fit(self, data: Array, shift: Array | None) -> Fit:
@@ -187,24 +192,25 @@ class PixelModel:
         self.xp.maximum(values, self._sent.reach[0], out=values)
         return self.xp.minimum(values, self._sent.reach[1], out=values)
 
-    def gaussianise(self, data: Array, shift: Array | None, rounds: int) -> Array:
-        """(pixels, bands) `data` as if it had plain noise only. Empty pixels are the mean."""
-        xp = self.xp
+    def gaussianise(self, data: Array, shift: Array | None, rounds: int, values: Array) -> None:
+        """Put into `values` the (pixels, bands) `data` as if it had plain noise only.
+
+        Empty pixels get the mean.
+        """
+        xp, sent = self.xp, self._sent
         if not self.is_linear:
             weights = self.weigh(data, shift, self.first_fit(data, shift), rounds)
-            return self.within_reach(weights.gaussianised)
-        values = _less(data, shift)
-        misfit = self.signal(coefficients := self.project(values))
-        misfit -= values
+            values[...] = self.within_reach(weights.gaussianised)
+            return
+        values[...] = plain = _less(data, shift)
+        coefficients = self.project(plain)
+        misfits = largest_misfits(plain, coefficients @ sent.basis, sent.mean, sent.to_scores)
         if self.noise.depends_on_signal:
-            misfit /= xp.sqrt(self.relative_variance(coefficients))[:, None]
-        xp.abs(misfit, out=misfit)
-        odd = xp.flatnonzero(~(misfit < self._sent.far_out).all(axis=1))
-        if not len(odd):
-            return values
+            misfits /= xp.sqrt(self.relative_variance(coefficients))
+        if not len(odd := xp.flatnonzero(~(misfits < _FAR_OUT))):
+            return
         # A pixel's own posterior is costly, and only gaps and gross outliers drag the usual fit.
-        mild = (misfit[odd] < self._sent.far_out * (_GROSS / _FAR_OUT)).all(axis=1)
-        values, at = values.copy(), odd[mild]
+        at = odd[mild := misfits[odd] < _GROSS]
         for _ in range(min(rounds, 2) if len(at) else 0):
             fit = self.linear_fit(values[at])
             values[at] = self.weigh(data[at], _rows(shift, at), fit).gaussianised
@@ -212,7 +218,6 @@ class PixelModel:
         if len(at := at[~xp.isnan(data[at]).all(axis=1)]):
             data, shift = data[at], _rows(shift, at)
             values[at] = self.weigh(data, shift, self.first_fit(data, shift), rounds).gaussianised
-        return values
 
 
 def _rows(shift: Array | None, at: Array) -> Array | None:

@@ -19,9 +19,9 @@ from gpunoise.noise.factors import colouring
 from gpunoise.noise.faults.lone_values import DENSE, fall_independently
 from gpunoise.noise.finest_detail import within_finest_detail
 from gpunoise.noise.gated_dct import gated_dct_levels
-from gpunoise.noise.inward_pull import InwardPull
 from gpunoise.noise.levels import BandUnits
 from gpunoise.noise.planes import MIN_SIDE
+from gpunoise.noise.scoring import Scorer
 from gpunoise.ops.block_energies import SIDE
 
 _REVIEWED_ELEMENTS = 1 << 20
@@ -64,16 +64,16 @@ def review(blocks: StandardCube, fit: GridFit) -> Review:
         return Review(np.zeros((2, 2)), none + 1, none, none > 0, bands, _are_unrelated(data))
     root = colouring(fit.lags) if fit.lags.any() else None
     model = PixelModel(blocks, fit.mean, fit.loadings, noise, root)
-    values = model.gaussianise(data.reshape(-1, bands), None, 2)
-    signal = unbounded = model.linear_fit(values).signal.reshape(data.shape)
-    if noise.bounds.any:
-        signal = xp.clip(signal, *blocks.send(noise.bounds.limits))
-    deviation = xp.sqrt(noise.law.at(signal))
-    left = blocks.send(np.sqrt(np.maximum(1 - model.leverage, 0.05) * model.exposure))
-    scores = InwardPull(noise.bounds, noise.law, blocks.send).remove(
-        (data - signal) / deviation, unbounded
+    values = xp.empty_like(spectra := data.reshape(-1, bands))
+    model.gaussianise(spectra, None, 2, values)
+    unbounded, none = model.linear_fit(values).signal.reshape(data.shape), np.zeros(bands)
+    scorer = Scorer(
+        noise.law, noise.bounds, none, noise.bounds.limits, none + np.inf, blocks.lay_out
     )
-    scores /= left
+    scored = scorer(data.copy(), unbounded.copy())
+    signal, deviation = scored.signal, xp.where(xp.isnan(data), np.nan, scored.deviations)
+    left = blocks.send(np.sqrt(np.maximum(1 - model.leverage, 0.05) * model.exposure))
+    scores = xp.where(xp.isnan(data), np.nan, scored.scores / left)
 
     claimed = noise.share + noise.share_at_clip
     odd = xp.abs(scores) > blocks.send(np.where(claimed < DENSE, _FAR_OUT, 3))

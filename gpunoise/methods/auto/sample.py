@@ -109,7 +109,7 @@ class GridSample:
     def _weigh(self, model: PixelModel, shift: Array | None, at: slice) -> Array:
         data, shift = self.data[at], None if shift is None else shift[at]
         if model.is_linear:
-            self.values[at] = model.gaussianise(data, shift, 2)
+            model.gaussianise(data, shift, 2, self.values[at])
             fit = model.linear_fit(self.values[at])
         elif at.start in self._sources:
             fit = model.fit(*self._sources[at.start])

@@ -107,8 +107,7 @@ class SceneView:
         def weigh_strip(window: Window) -> None:
             data, shift = cube.read_spectra(window)
             present[window] = ~xp.isnan(data).all(axis=1).reshape(-1, cube.cols)
-            plain = model.gaussianise(data, shift, model.noise.rounds)
-            values[window] = plain.reshape(-1, cube.cols, cube.bands)
+            model.gaussianise(data, shift, model.noise.rounds, values[window].reshape(data.shape))
 
         cube.over_strips("Weighing", weigh_strip, 0 if model.is_linear else model.packed)
         return Gaussianised(cube, values, to_host(present), output)

@@ -15,6 +15,7 @@ from gpunoise.engine.line_table import LineTable
 from gpunoise.engine.tiling import Cut, Overlap, cut, whole
 from gpunoise.noise.bounds import INWARD, Bounds
 from gpunoise.noise.levels import BandUnits, standard_bounds
+from gpunoise.ops import band_sums
 from gpunoise.progress import Progress
 
 Window = tuple[Any, Any]
@@ -53,7 +54,9 @@ class StandardCube:
     def __post_init__(self) -> None:
         self.xp, self.bands = self.measured.cube.xp, len(self.measured.active)
         self.rows, self.cols, _ = self.measured.cube.shape
-        self.convert = self.units.on(self.xp, self.measured.cube.dtype, self.dtype)
+        self.convert = self.units.on(
+            self.xp, self.measured.cube.dtype, self.dtype, self.measured.limits
+        )
         self.limits = (self.measured.limits - self.units.offset) / self.units.scale
         """(2, bands): the range of the data."""
 
@@ -64,6 +67,10 @@ class StandardCube:
     def send(self, values: HostArray) -> Array:
         """`values` on the device, in the working type."""
         return self.xp.asarray(np.ascontiguousarray(values, self.dtype))
+
+    def lay_out(self, *rows: HostArray) -> Array:
+        """A table of the bands for our kernels, on the device and in the working type."""
+        return band_sums.lay_out(self.xp, np.vstack(rows).astype(self.dtype))
 
     def send_all(self, **tables: HostArray) -> SimpleNamespace:
         """`send` each of the `tables`, in one upload."""
@@ -77,10 +84,10 @@ class StandardCube:
         return standard_bounds(bounds, self.units, self.measured.cube.dtype, self.dtype)
 
     def read(self, window: Window) -> Array:
-        return self.screen(self.measured.read(window), window)
+        return self.screen(self.measured.floats(window), window)
 
     def screen(self, values: Array, window: Window) -> Array:
-        """Standardise what `measured.read(window)` gave, and set faulty values to NaN."""
+        """Standardise what `measured` gave for `window`, and set faulty values to NaN."""
         xp, faults = self.xp, self.faults
         standard = self.convert.standardise(values)
         for side, value in enumerate(() if faults.stuck is None else faults.stuck):

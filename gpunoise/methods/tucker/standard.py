@@ -42,10 +42,8 @@ class TuckerCube:
 
     def __init__(self, measured: Measurements, start: Start) -> None:
         self.measured, self.start, self.xp, model = measured, start, measured.xp, start.model
-        self._units = model.units.on(self.xp, model.stored, model.dtype)
-        self._limits = self._stuck = None
-        if model.bounds.any:
-            self._limits = self.xp.asarray(model.bounds.limits.astype(self._units.offset.dtype))
+        self._units = model.units.on(self.xp, model.stored, model.dtype, model.bounds.limits)
+        self._stuck = None
         if np.isfinite(model.stuck).any():
             self._stuck = self.xp.asarray(model.stuck.astype(model.stored))
 
@@ -70,9 +68,7 @@ class TuckerCube:
     def write(self, output: Array, batch: Batch, block: Block) -> Array:
         """Put the block's estimate, cut at the bounds, into `output`. Returns it, standardised."""
         values, standard = self._units.restore(block.estimate), block.estimate
-        if self._limits is not None:
-            self.xp.maximum(values, self._limits[0], out=values)
-            self.xp.minimum(values, self._limits[1], out=values)
+        if self.start.model.bounds.any:
             standard = self._units.standardise(values)
         # Stuck values were left out of the fit too, but are replaced by it.
         data = block.data if self._stuck is None else self.measured.read(batch.window)

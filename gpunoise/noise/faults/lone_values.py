@@ -42,13 +42,13 @@ class Company(NamedTuple):
     in_pixel: int
 
     @classmethod
-    def beyond_chance(cls, shares: HostArray, like: Array) -> "Company":
+    def beyond_chance(cls, shares: HostArray) -> "Company":
         """Where each band has this share of impulses."""
         counts, sparse = np.arange(64)[:, None], shares < DENSE
         # The Poisson count that is exceeded seldom enough is the last that chance explains.
         beside = 1 + (pdtrc(counts, len(_STEPS) * shares) < _FALSE_ALARMS).argmax(axis=0)
         in_pixel = 1 + (pdtrc(counts[:, 0], shares[sparse].sum()) < _FALSE_ALARMS).argmax()
-        return cls(namespace(like).asarray(beside), int(in_pixel))
+        return cls(beside, int(in_pixel))
 
 
 def fall_independently(odd: Array) -> HostArray:
