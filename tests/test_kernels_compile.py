@@ -26,6 +26,7 @@ from gpunoise.ops import (
     standard_values,
     tails,
     wavelet_cascade,
+    wavelet_filter,
     wavelet_level,
 )
 
@@ -75,6 +76,7 @@ INSTANCES = {
         "band_statistics", "spectral_sides", "structural_similarity"
     ),
     blur.KERNEL_FILE: in_both_types("blur"),
+    wavelet_filter.KERNEL_FILE: in_both_types("shrink_detail"),
     blend.KERNEL_FILE: in_both_types("blend"),
     residual_scores.KERNEL_FILE: in_both_types("score_residuals", "largest_misfits"),
     scene_evidence.KERNEL_FILE: set(scene_evidence.KERNEL_NAMES),

@@ -8,7 +8,7 @@ from gpunoise.backend.arrays import to_host
 from gpunoise.methods.auto import wavelet_pass
 from gpunoise.noise import grain
 from gpunoise.ops.blur import blur
-from gpunoise.ops.wavelet_filter import STEPS, detail_variances
+from gpunoise.ops.wavelet_filter import STEPS, detail_variances, shrinkage_tables, wavelet_filter
 
 
 @pytest.mark.usefixtures("_either_order")
@@ -39,6 +39,21 @@ def test_the_variance_of_each_level_follows_from_the_correlation(rng, width):
         coarse = blur(noise, step)
         assert (noise - coarse)[10:-10, 10:-10].var() == pytest.approx(variance, rel=0.06)
         noise = coarse
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("gentle", "varies"), [(False, True), (True, False), (True, True)])
+def test_detail_is_shrunk_by_its_local_energy(xp, rng, gentle, varies, dtype):
+    picture = expected = rng.normal(size=(13, 22, 3)).cumsum(axis=1).astype(dtype)
+    thresholds, in_levels = 1 + rng.random(3), 0.1 + rng.random((3, 3))
+    variance = 0.5 + rng.random((13, 22, 1)) if varies else 1
+    tables = shrinkage_tables(xp, picture.dtype, thresholds, in_levels, gentle)
+    found = wavelet_filter(xp.asarray(picture), xp.asarray(variance) if varies else None, tables)
+    for step, share in zip(STEPS, in_levels, strict=True):
+        detail, picture = picture - blur(picture, step), blur(picture, step)
+        removed = np.minimum(thresholds * share * variance / blur(blur(detail**2, step), step), 1)
+        expected = expected - detail * removed * (removed + (1 - removed) / thresholds**gentle)
+    np.testing.assert_allclose(to_host(found), expected, atol=1e-5)
 
 
 def test_blocks_leave_no_seams(rng, monkeypatch):

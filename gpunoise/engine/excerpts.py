@@ -21,6 +21,7 @@ _GRID_PIXELS_PER_BAND = 24
 NEARLY_ALL = 0.7
 """An excerpt that would take this share of a scene takes all of it."""
 _LEAST_DENSITY = 0.25
+_LEAST_LINES = 32
 _MOST_CELLS = 1 << 16
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -96,6 +97,21 @@ class Occupancy:
         chosen = runs[edges[:-1] + within.astype(np.int64)]
         starts = np.minimum(chosen * run, max(self.shape[axis] - run, 0))
         return np.unique(starts[:, None] + np.arange(min(run, self.shape[axis])))
+
+
+def thinned(excerpt: Tile, share: float) -> Tile:
+    """About this `share` of an `excerpt`'s pixels, on lines that no pattern keeps step with."""
+    if share >= NEARLY_ALL:
+        return excerpt
+    rows, cols = excerpt.lines
+    # A narrow excerpt keeps its few lines.
+    across = min(max(math.sqrt(share), _LEAST_LINES / len(cols)), share * len(rows) / _LEAST_LINES)
+    across = min(max(across, share), 1)
+    kept = (
+        lines[np.arange(len(lines)) * _GOLDEN_RATIO % 1 < part]
+        for lines, part in ((rows, share / across), (cols, across))
+    )
+    return excerpt.crossing((next(kept), next(kept)))
 
 
 def cut_out(tile: Tile, lines: Lines) -> Tile | None:

@@ -89,7 +89,7 @@ def _informative_sample(pixels: PixelSample) -> Array:
         xp.copyto(sample, np.nan, where=repeated(pixels))
     if len(sides) and bool((saturated := xp.bincount(sides, minlength=2 * bands) > 1).any()):
         # The least of a few counts is a measurement like any other.
-        steps = lattice_step(sample[:: max(1, len(sample) // 1024)], measured.extremes[0])
+        steps = lattice_step(sample[:: max(1, len(sample) // 1024)])
         saturated[::2] &= xp.asarray(steps * _FEW_STEPS < np.ptp(measured.extremes, axis=0))
         flat[at_extremes[saturated[sides]]] = np.nan
     return sample

@@ -144,7 +144,7 @@ def _leans_outward(edges: HostArray, sample: Array, fit: Array, pile: HostArray)
 
 
 def are_salt_and_pepper(
-    extremes: HostArray, sample: Array, witness: Array, scattered: HostArray
+    extremes: HostArray, sample: Array, witness: Array, scattered: HostArray | bool
 ) -> HostArray:
     """(2, bands): True for the `extremes` on which dense impulses, and not clipped values, pile up.
 
@@ -153,6 +153,9 @@ def are_salt_and_pepper(
     """
     xp = namespace(sample)
     low, high = xp.asarray(extremes.astype(sample.dtype))
+    pile = to_host(xp.stack([sample == low, sample == high]).sum(axis=1))
+    if not (dense := pile > 0.1 * len(sample)).any():
+        return dense
     pairs = xp.stack([sample, witness]).astype(np.float64)
     absent = xp.isnan(pairs)
     ends = xp.where(absent, np.inf, pairs).min(axis=1), xp.where(absent, -np.inf, pairs).max(axis=1)
@@ -162,14 +165,13 @@ def are_salt_and_pepper(
     pairs -= centres[:, None]
     both = pairs * inside.all(axis=0)
     products, *squares = to_host(xp.stack([both[0] * both[1], *both**2]).sum(axis=1))
-    pile = to_host(xp.stack([sample == low, sample == high]).sum(axis=1))
     fit = xp.where(absent[1], 0, witness - centres[1])
     follows = products > 0.6 * np.sqrt(squares[0] * squares[1])
     blind = scattered | ~_leans_outward(extremes, sample, fit, pile)
     # Flat ground on a bound has nothing to lean by, but all its other values lie close.
     middle = order_statistics(sample, inside[0], (0.5,))
     apart = np.abs(middle - extremes) > 0.1 * np.ptp(extremes, axis=0)
-    return (pile > 0.1 * len(sample)) & follows & blind & apart
+    return dense & follows & blind & apart
 
 
 def given_bounds(bounds: Any, measured: Measurements, sample: Array) -> Bounds:

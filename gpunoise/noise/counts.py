@@ -13,11 +13,10 @@ _LEAST_LIGHT = 0.1
 _AGREEMENT = 0.75, 1.35
 
 
-def lattice_step(sample: Array, lows: HostArray) -> HostArray:
+def lattice_step(sample: Array) -> HostArray:
     """The step between each band's values in a (pixels, bands) `sample`, or 0 if there is none."""
     xp = namespace(sample)
-    above = (sample - xp.asarray(lows)).astype(np.float64)
-    ordered = xp.sort(xp.ascontiguousarray(above.T), axis=1)
+    ordered = xp.sort(xp.ascontiguousarray(sample.T), axis=1)
     gaps = ordered[:, 1:] - ordered[:, :-1]
     steps = xp.where(gaps > 0, gaps, np.inf).min(axis=1)
     places = gaps / steps[:, None]

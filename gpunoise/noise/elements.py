@@ -31,6 +31,7 @@ _MOST_BOUNDED_GAIN = 1.7
 _FIRST_SHARE = 1e-4
 _LONGEST_STEP, _WIDEST_RANGE = 30.0, 1e-10
 _LEAST_RANGE = 4.5
+_FAINT = 10.0
 _LEAST_VARIATION = 0.12
 """The relative deviation of the variance over a scene from which on the curve is worth having."""
 
@@ -94,6 +95,11 @@ class ElementNoise:
         """Whether all elements of a band can have one weight, save the odd gap or outlier."""
         uneven = self.depends_on_signal or self.bounds.any
         return not uneven and bool(np.mean(1 - self.information) < 2e-3)
+
+    @property
+    def is_faint(self) -> bool:
+        """Whether the usual band's signal is so far above the noise that its law matters little."""
+        return bool(np.median(self.spread**2 / self.variance) > _FAINT**2)
 
     @property
     def rounds(self) -> int:

@@ -119,7 +119,7 @@ def photon_counts(picture: Array) -> tuple[HostArray, VarianceLaw | None]:
     xp, values = namespace(picture), picture.reshape(-1, picture.shape[2])
     lows = to_host(xp.where(xp.isnan(values), np.inf, values).min(axis=0))
     lows = np.where(np.isfinite(lows), lows, 0)
-    steps = lattice_step(values[:: max(1, len(values) // 8192) | 1], lows)
+    steps = lattice_step(values[:: max(1, len(values) // 8192) | 1])
     if (steps > 0).mean() < 0.5 or min(picture.shape[:2]) < MIN_SIDE:
         return steps, None
     # Diagonal detail holds least of the scene.

@@ -131,7 +131,7 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
     residual, filters = regress(covariance / np.outer(spread, spread), len(sample))
 
     to_residuals = xp.asarray(filters * spread / spread[:, None])
-    has_long_tail = _has_long_tail(values @ to_residuals, observed)
+    has_long_tail = _has_long_tail((values @ to_residuals).astype(np.float32), observed)
 
     # What the others cannot explain is still signal if it is smooth along rows and columns.
     few = in_pictures.thinned(_SMOOTHNESS_PIXELS)

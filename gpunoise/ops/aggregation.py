@@ -26,9 +26,9 @@ class Sums(NamedTuple):
 def reference_grid(
     rows: int, cols: int, patch: int, step: int, shift: int = 0, wanted: HostArray | None = None
 ) -> HostArray:
-    """int32 patches, `step` apart, that cover the picture or its `wanted` pixels."""
+    """int32 patches, `step` apart, all over the picture or where they meet `wanted` pixels."""
     down, across = (
-        np.unique(np.r_[0, np.arange(shift, side - patch, min(step, patch)), side - patch])
+        np.unique(np.r_[0, np.arange(shift, side - patch, step), side - patch])
         for side in (rows, cols)
     )
     references = (down[:, None] * cols + across).astype(np.int32)

@@ -1,12 +1,17 @@
 """A local Wiener filter on the undecimated wavelet levels of pictures with the channels last."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, namespace
+from gpunoise.backend import cuda, simd
+from gpunoise.backend.arrays import Array, HostArray, Namespace, namespace, on_gpu, read_only
+from gpunoise.backend.simd import load, load_first
+from gpunoise.ops.band_sums import lay_out, period_of
 from gpunoise.ops.blur import blur
 
+KERNEL_FILE = "wavelet_filter.cu"
 STEPS = 1, 2, 4
 """How far apart each level's taps lie."""
 REACH = 15
@@ -40,29 +45,76 @@ WHITE_DETAIL: tuple[float, ...] = tuple(detail_variances(np.ones((1, 1, 1)))[:, 
 """The variance of each level's detail under white noise of 1."""
 
 
-def wavelet_filter(
-    picture: Array,
-    variance: Array | float | Callable[[Array], Array],
-    threshold: Array | float,
-    in_levels: Array | tuple[float, ...] = WHITE_DETAIL,
+class Level(NamedTuple):
+    """One level of a picture's undecimated transform."""
+
+    step: int
+    coarse: Array
+    detail: Array
+    energy: Array
+    """The detail's mean square over the nearest taps."""
+
+
+def levels_of(picture: Array) -> Iterator[Level]:
+    """From the finest to the coarsest."""
+    for step in STEPS:
+        coarse = blur(picture, step)
+        detail, picture = picture - coarse, coarse
+        yield Level(step, coarse, detail, blur(detail * detail, step))
+
+
+def shrinkage_tables(
+    xp: Namespace,
+    dtype: np.dtype[Any],
+    thresholds: HostArray,
+    in_levels: HostArray | tuple[float, ...] = WHITE_DETAIL,
     gentle: bool = False,
 ) -> Array:
-    """`picture` without most of its noise, whose `variance` may be a function of the signal.
+    """What `wavelet_filter` takes, for channels with these `thresholds`.
 
-    Detail is kept where its local energy is over `threshold` times that of the noise, which is
+    Detail is kept where its local energy is over the threshold times that of the noise, which is
     `in_levels` times its variance. If `gentle`, strong detail loses only what Wiener's gain takes.
     """
-    xp, result = namespace(picture), picture.copy()
-    for step, share in zip(STEPS, in_levels, strict=True):
-        coarse = blur(picture, step)
-        detail = picture - coarse
-        energy = blur(blur(detail * detail, step), step)
+    rows = [
+        row for share in in_levels for row in (thresholds * share, thresholds ** -float(gentle))
+    ]
+    return lay_out(xp, np.array(rows, dtype)).reshape(len(STEPS), 2, -1)
+
+
+def wavelet_filter(
+    picture: Array, variance: Array | Callable[[Array], Array] | None, tables: Array | float
+) -> Array:
+    """`picture` without most of its noise, whose `variance` may follow the signal, and is else 1.
+
+    `tables` is from `shrinkage_tables`, or one threshold for white noise.
+    """
+    xp, dtype, channels = namespace(picture), picture.dtype, picture.shape[2]
+    if isinstance(tables, float):
+        tables = shrinkage_tables(xp, dtype, np.full(channels, tables))
+    result = picture.astype(dtype, order="C")
+    for (step, coarse, detail, energy), table in zip(levels_of(picture), tables, strict=True):
         noise = variance(blur(coarse, step)) if callable(variance) else variance
-        limit = threshold * share * noise + 1e-30
-        removed = xp.divide(limit, xp.maximum(energy, limit, out=energy), out=energy)
-        detail *= removed
-        if gentle:
-            detail *= removed * (1 - 1 / threshold) + 1 / threshold
-        result -= detail
-        picture = coarse
+        inputs = detail, blur(energy, step), detail if noise is None else noise
+        flat = [xp.ascontiguousarray(xp.broadcast_to(part, result.shape), dtype) for part in inputs]
+        if on_gpu(picture):
+            name = cuda.instance_name("shrink_detail", dtype)
+            arguments = result, *flat, table, result.size, channels, noise is not None
+            cuda.launch_threads(xp, KERNEL_FILE, name, result.size, *arguments)
+        else:
+            period = period_of(channels)
+            _shrink(result.reshape(-1), *map(read_only, flat), table, period, noise is not None)
     return result
+
+
+@simd.kernel
+def _shrink(result: Any, details: Any, energies: Any, variances: Any, table: Any, period: int,
+            varies: bool) -> None:  # fmt: skip
+    lanes, size, channel = simd.lane_count(result), len(result), 0
+    for at in range(0, size, lanes):
+        count, limit = size - at, load(table, channel)
+        limit = (limit * load_first(variances, at, count, 1.0) if varies else limit) + 1e-30
+        removed = limit / simd.maximum(load_first(energies, at, count, 0.0), limit)
+        removed *= removed + load(table, table.shape[1] + channel) * (1.0 - removed)
+        kept = load_first(result, at, count, 0.0) - load_first(details, at, count, 0.0) * removed
+        simd.store_first(result, at, count, kept)
+        channel += lanes if channel + lanes < period else lanes - period

@@ -1,6 +1,7 @@
 """Denoising a cube of many bands: as a few pictures, one for each of its spectra."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ _THRESHOLDS, _PILOT_THRESHOLDS = (1.0, 2.0), (0.8, 1.6)
 """Of the local energy of wavelet detail over the noise's: in a strong picture, and a faint one."""
 _CLEAR = 64.0
 """A signal of this many times the noise's variance is clear enough for a pilot by wavelets."""
-_CLEAR_PASS = Pass(2, 2, 64, 1.0)
+_CLEAR_PASS = Pass(2, 4, 96)
 _FAINT_NOISE, _KEPT_OF_REAL = (22, 40), 0.18
 
 
@@ -95,18 +96,33 @@ def _kept_share(model: PixelModel) -> float:
     return float(np.clip(0.4 * error + _KEPT_OF_REAL * faint * many, 0.005, 0.23))
 
 
-def _variances(noise: list[ChannelNoise] | None, window: Window, pictures: slice) -> Array | float:
-    """Of the `noise` in a `window` of some `pictures`."""
-    if noise is None:
-        return 1.0
-    xp, parts = namespace(noise[0].amounts), []
-    for batch, (amounts, shapes) in enumerate(noise):
-        start, stop = (max(end - batch * BATCH, 0) for end in (pictures.start, pictures.stop))
-        if (diagonals := np.einsum("tcc->tc", shapes)[:, start:stop]).size:
-            own, table = amounts[window], xp.asarray(diagonals.astype(np.float32))
-            product = own * table if len(table) == 1 else own.reshape(-1, len(table)) @ table
-            parts.append(product.reshape(*own.shape[:2], -1))
-    return xp.maximum(xp.concatenate(parts, axis=2), 1e-30)
+class _Variances:
+    """Of the `noise` of the pictures, each alone."""
+
+    def __init__(self, noise: list[ChannelNoise] | None) -> None:
+        self._amounts = [amounts for amounts, _ in noise or ()]
+        self._tables: list[Array] = []
+        if noise is not None:
+            diagonals = [np.einsum("tcc->tc", shapes).astype(np.float32) for _, shapes in noise]
+            if all(amounts is self._amounts[0] for amounts in self._amounts):
+                self._amounts, diagonals = self._amounts[:1], [np.hstack(diagonals)]
+            self._tables = [*map(namespace(noise[0].amounts).asarray, diagonals)]
+
+    def __call__(
+        self, window: Window, pictures: slice = slice(0, None), first: int = 0
+    ) -> Array | None:
+        """In a `window` of some `pictures`, counted from the `first`. None stands for 1."""
+        if not self._tables:
+            return None
+        xp, parts, start = namespace(self._tables[0]), [], -first
+        for amounts, table in zip(self._amounts, self._tables, strict=True):
+            stop = None if pictures.stop is None else max(pictures.stop - start, 0)
+            chosen, start = table[:, max(pictures.start - start, 0) : stop], start + table.shape[1]
+            if chosen.size:
+                own = amounts[window]
+                product = own * chosen if len(table) == 1 else own.reshape(-1, len(table)) @ chosen
+                parts.append(product.reshape(*own.shape[:2], -1))
+        return xp.maximum(parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=2), 1e-30)
 
 
 class SubspaceFilter:
@@ -148,9 +164,7 @@ class SubspaceFilter:
                 noisy[:, :, first:],
                 self.tables,
                 thresholds,
-                lambda window, part: _variances(
-                    covariances, window, slice(first + part.start, first + part.stop)
-                ),
+                partial(_Variances(covariances), first=first),
             )
         if plan.grouped and plan.refines:
             if not model.is_linear and (noise.depends_on_signal or noise.bounds.any):
@@ -161,7 +175,7 @@ class SubspaceFilter:
             denoised[leading] = spatial.wiener(
                 noisy[leading].copy(), denoised[leading], covariances
             )
-        self._give_back(noisy, denoised, covariances)
+        self._give_back(noisy, denoised, variances := _Variances(covariances))
         scale = self.learnt.scale[:, None]
         kept = np.clip(1.2 - 2.4 * ratio, _kept_share(model), 1)
         # Another machine's decomposition may give the basis other signs.
@@ -172,20 +186,20 @@ class SubspaceFilter:
             return estimate
         errors = error_variance(
             denoised,
-            _variances(covariances, np.s_[:, :], slice(0, model.rank)),
+            1.0 if covariances is None else variances(np.s_[:, :]),
             _SHARE_LEFT if plan.grouped else 1.0,
         )
         if absent is not None and fill:
             errors += interpolation_variance(denoised, ~absent)
         return estimate._replace(errors=errors, unexplained=_UNEXPLAINED)
 
-    def _give_back(self, noisy: Array, denoised: Array, noise: list[ChannelNoise] | None) -> None:
+    def _give_back(self, noisy: Array, denoised: Array, variances: _Variances) -> None:
         """Restore what the filter dimmed, which may be too faint to show in single bands."""
         filtered, rank = denoised.copy(), self.model.rank
         chance = last_check.limits_of_chance(self.xp, self.tables, np.full(rank, 1 / rank), rank)
 
         def check(cut: Cut) -> None:
-            deviation = _variances(noise, cut.outer, slice(0, rank)) ** 0.5
+            deviation = 1.0 if (own := variances(cut.outer)) is None else self.xp.sqrt(own)
             block = last_check.give_back(noisy[cut.outer], filtered[cut.outer], deviation, chance)
             denoised[cut.core] = block[cut.within]
 

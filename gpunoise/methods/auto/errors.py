@@ -7,7 +7,7 @@ wavelet levels, whose S is read off the result, so it is large at edges and smal
 from gpunoise.backend.arrays import Array, namespace
 from gpunoise.engine.inpainting import inpaint
 from gpunoise.ops.blur import blur
-from gpunoise.ops.wavelet_filter import SHARES, STEPS, WHITE_DETAIL
+from gpunoise.ops.wavelet_filter import SHARES, WHITE_DETAIL, levels_of
 
 _COARSE = 0.006
 """The share of the noise's variance that stays in any case, in waves broader than the levels."""
@@ -23,11 +23,9 @@ def error_variance(denoised: Array, variance: Array | float, share_left: float =
     Its filter leaves `share_left` times the error of a Wiener filter on wavelets.
     """
     total = _COARSE
-    for step, noise, share in zip(STEPS, WHITE_DETAIL, SHARES, strict=True):
-        coarse = blur(denoised, step)
-        energy = blur((denoised - coarse) ** 2, step) / (noise * variance)
+    for level, noise, share in zip(levels_of(denoised), WHITE_DETAIL, SHARES, strict=True):
+        energy = level.energy / (noise * variance)
         total = total + share_left * share * (energy / (1 + energy)) ** _LOST_DETAIL
-        denoised = coarse
     return namespace(denoised).asarray(total * variance)
 
 
@@ -35,9 +33,8 @@ def interpolation_variance(denoised: Array, known: Array) -> Array:
     """What `denoised` lacks where it is not `known`: the detail at each level that a gap hides."""
     xp, total = namespace(denoised), 0.0
     hidden = gaps = (~known).astype(denoised.dtype)
-    for step in STEPS:
-        coarse = blur(denoised, step)
-        energy = inpaint(blur((denoised - coarse) ** 2, step), known)
-        total = total + _GAP_DETAIL * hidden * blur(blur(energy, step), 2 * step)
-        denoised, hidden = coarse, blur(hidden, step)
-    return xp.asarray(gaps * (total + _GAP_COARSE * hidden**2 * denoised.var(axis=(0, 1))))
+    for level in levels_of(denoised):
+        step, energy = level.step, level.energy
+        total = total + _GAP_DETAIL * hidden * blur(blur(inpaint(energy, known), step), 2 * step)
+        hidden = blur(hidden, step)
+    return xp.asarray(gaps * (total + _GAP_COARSE * hidden**2 * level.coarse.var(axis=(0, 1))))

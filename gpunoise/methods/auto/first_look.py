@@ -130,7 +130,7 @@ def first_look(
 
     law, lows = VarianceLaw.constant(np.ones(cube.bands)), measured.extremes[0]
     if related:
-        counts = counts_law(lattice_step(few, lows), lows, units.offset, units.scale**2)
+        counts = counts_law(lattice_step(few), lows, units.offset, units.scale**2)
     else:
         counts = photon_counts(excerpt(measured.read(np.s_[:, :]), _COUNTED_PIXELS))[1]
     if counts is None:
@@ -198,7 +198,7 @@ def _repeated_values(
         bounds = find_clipping(measured.extremes, sample, fits, units.scale, regions)
     if bounds.any:
         witness = next_band if related else beside
-        scattered = are_scattered(bounds.clipped_at, sample, neighbours()) & (not related)
+        scattered = not related and are_scattered(bounds.clipped_at, sample, neighbours())
         impulses = are_salt_and_pepper(measured.extremes, sample, witness, scattered)
         bounds = bounds.without_clipping(impulses & ~regions)
     if given is not None:

@@ -77,7 +77,8 @@ class NoiseLearner:
                 steps = np.abs(state - before).max(axis=0) / deviation
                 step = max(np.quantile(steps, 0.9), steps.max() / 5, moved - _STRIPES_SETTLED)
                 settled = step < _SETTLED * _IMPATIENCE**done
-                if model.rank > MOST_EXACT_RANK and model.is_linear:
+                is_faint = model.rank > MOST_EXACT_RANK or self.noise.is_faint
+                if is_faint and self.noise.information.mean() > 0.9:
                     settled |= max(np.median(steps), moved) < _ROUGHLY_SETTLED * _IMPATIENCE**done
             if settled and not jumped and (before is None or done >= self._seek_impulses_in):
                 break

@@ -9,7 +9,7 @@ import numpy as np
 from gpunoise.backend.arrays import Array
 from gpunoise.engine.bands import ActiveBands, Measurements
 from gpunoise.engine.budget import Footprint
-from gpunoise.engine.excerpts import ExcerptSize
+from gpunoise.engine.excerpts import ExcerptSize, thinned
 from gpunoise.engine.executor import Executor
 from gpunoise.engine.inpainting import inpaint
 from gpunoise.engine.line_table import NO_LINES, LineTable
@@ -30,13 +30,13 @@ from gpunoise.methods.auto.scene_passes import MomentPlan, SceneView, find_strip
 from gpunoise.methods.auto.signatures import MatchedFilters, as_signatures
 from gpunoise.methods.auto.standard import on_lines
 from gpunoise.methods.auto.subspace import SceneSums, Subspace, can_blur
+from gpunoise.methods.auto.wavelet_pass import filter_wavelets
 from gpunoise.methods.auto.writing import Writer
 from gpunoise.methods.interface import NO_EXTRAS, Extras, GivenNoiseSettings, Method
 from gpunoise.noise.estimators import MEASURING, picture_excerpt
 from gpunoise.noise.faults import picture_stripes
 from gpunoise.noise.faults.line_sums import LineSums, StripeFinder, sum_lines
 from gpunoise.noise.levels import FEW_BANDS, FEW_PIXELS
-from gpunoise.ops.wavelet_filter import wavelet_filter
 from gpunoise.progress import Progress, silently
 
 # Reference patches lie 2, 3 or 4 apart, and twice that in a faint picture at half its size.
@@ -46,6 +46,8 @@ _USUAL_RANK = 40
 _FLOATS_WHILE_LEARNING, _MATRICES_WHILE_LEARNING = 5, 8
 """For each value of the excerpts, and of bands × bands in float64."""
 _BLOCK_ELEMENTS, _PICTURE_ELEMENTS = 1 << 21, 1 << 20
+_FAINT_ELEMENTS, _PIXELS_PER_BAND = 3 << 18, 16
+"""Enough of the grid to learn faint noise from."""
 _VIEW = "auto"
 
 
@@ -159,9 +161,8 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
         view = SceneView(model, bands, dead_lines)
         if model.shares_spectra:
             blocks = survey.excerpts[-1]
-            plan = MomentPlan.of(
-                survey, can_blur(Measurements(blocks, bands).occupied, len(bands.indices))
-            )
+            blurred = can_blur(Measurements(blocks, bands).occupied, len(bands.indices))
+            plan = MomentPlan.of(survey, blurred, self.effort == "draft")
             view, moments = find_stripes(view, executor, plan)
             assert moments is not None
             model = executor.call(
@@ -188,6 +189,11 @@ class Auto(GivenNoiseSettings, Method[AutoModel]):
         if not look.bands_are_related:
             return PictureLearner(look).learn()
         measured = Measurements(grid, bands)
+        if look.noise.is_faint:
+            pixels = max(
+                _FAINT_ELEMENTS // len(bands.indices), _PIXELS_PER_BAND * len(bands.indices)
+            )
+            measured = Measurements(thinned(grid, pixels / measured.occupied.sum()), bands)
         faults = replace(look.cube.faults, dead_lines=on_lines(dead_lines, measured, np.nan))
         on_grid = replace(look.cube, measured=measured, faults=faults, offsets=[None, None])
         fit = NoiseLearner(look, on_grid).learn()
@@ -256,11 +262,18 @@ def _with_spectra(
     )
     if not seen.present.all():
         coefficients = inpaint(coefficients, seen.cube.xp.asarray(seen.present[:, :, None]))
-    variances = seen.cube.send(np.diag(final.coefficient_noise(np.ones(seen.cube.bands))))
+    variances = np.diag(final.coefficient_noise(np.ones(seen.cube.bands)))[:, None, None]
+    relative = None
     if final.noise.depends_on_signal:
         relative = final.relative_variance(coefficients.reshape(-1, final.rank))
-        variances = variances * relative.reshape(*seen.present.shape, 1)
-    pilot = wavelet_filter(coefficients, variances, 2.25)
+        relative = relative.reshape(*seen.present.shape, 1)
+    pilot = filter_wavelets(
+        coefficients,
+        variances,
+        2.25,
+        lambda at, _: None if relative is None else relative[at],
+        False,
+    )
     refined = subspace.refined_basis(seen.values, seen.present, pilot, pixels)
     return replace(
         model,

@@ -31,6 +31,7 @@ _SHRINKER_STEPS: tuple[float, ...] = (1.08, -1.73, -1.54)
 class Pass:
     patch: int
     step: int
+    """Between reference patches. It may exceed their size, as large groups reach those between."""
     members: int
     strength: float = 1.0
     weighted: bool = False
@@ -41,8 +42,8 @@ _PASSES = {
     2: (Pass(5, 4, 64), Pass(7, 4, 64, 0.6)),
     3: (Pass(4, 3, 96), Pass(6, 4, 64, 0.8)),
     5: (Pass(3, 3, 96), Pass(5, 4, 64, 0.8)),
-    8: (Pass(2, 2, 96), Pass(4, 4, 48, 1.1)),
-    BATCH: (Pass(2, 2, 96), Pass(3, 3, 48, 1.25)),
+    8: (Pass(2, 4, 128), Pass(4, 4, 48, 1.1)),
+    BATCH: (Pass(2, 4, 128), Pass(3, 4, 64, 1.2)),
 }
 """By the most channels that they serve."""
 FAINT_PASSES = Pass(9, 4, 64, 1.0, True), Pass(11, 4, 96, 0.5, True)
@@ -118,8 +119,9 @@ class NonLocalFilter:
         guide = make_guide(matched, patch, handicap)
         members = min(chosen.members, guide.candidates)
         taper = np.kaiser(patch, 2)
+        step = chosen.step if patch == chosen.patch else min(chosen.step, patch)
         shift = 0 if pilot is None else chosen.step // 2
-        references = reference_grid(rows, cols, patch, chosen.step, shift, self.wanted)
+        references = reference_grid(rows, cols, patch, step, shift, self.wanted)
 
         stage = "Filtering" if pilot is None else "Filtering again"
         denoised = noisy if in_place else noisy.copy()
@@ -141,6 +143,8 @@ class NonLocalFilter:
                 add_groups(match_blocks(guide, some, members).patches, sums)
 
             (found,) = aggregate(xp, own.shape, references, taper, add, report)
+            if pilot is not None and step > patch:  # a pixel that no group took keeps its pilot
+                xp.copyto(found, own - guess, where=found == 0)
             denoised[:, :, part] -= found
         return denoised
 

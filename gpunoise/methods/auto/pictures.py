@@ -25,7 +25,7 @@ from gpunoise.noise.faults.isolated_impulses import local_medians
 from gpunoise.noise.in_pictures import excerpt, moments, stabilised
 from gpunoise.noise.variance import VarianceLaw
 from gpunoise.ops.blur import blur
-from gpunoise.ops.wavelet_filter import SHARES, STEPS, WHITE_DETAIL, wavelet_filter
+from gpunoise.ops.wavelet_filter import SHARES, WHITE_DETAIL, levels_of, wavelet_filter
 
 _DOUBT_AT_EDGES = 0.1
 """The variance of the first pass's error, as a share of the variance among its neighbours."""
@@ -50,6 +50,8 @@ of their information, and above 0 it shortens their long tail."""
 _UNSEEN, _UNSEEN_GRAIN = 0.018, 0.06
 """The error from texture that the filter takes for noise, as a share of the noise's variance."""
 _KEPT = 0.01
+_CLEAR, _ALL_DETAIL = 1000.0, 0.8
+"""A picture's variance over the noise's, and the share of that noise which wavelets must leave."""
 _DRAFT_CAUTION, _DRAFT_VARIANCE = 1.6, 8.0
 """How much further than the noise's a faint picture's wavelet detail must stand out, and the
 variance of a picture in which half of that is enough."""
@@ -79,13 +81,9 @@ def choose_group(picture: Array, known: Array, law: VarianceLaw) -> tuple[int, H
 def _wavelet_risk(pictures: Array) -> float:
     """The error that an oracle's Wiener filter would leave, from the local energy of the detail."""
     xp, risk = namespace(pictures), 0
-    for step, variance, share in zip(STEPS, WHITE_DETAIL, SHARES, strict=True):
-        coarse = blur(pictures, step)
-        energy = blur(blur((pictures - coarse) ** 2, step), 2 * step) / variance
-        risk, pictures = (
-            risk + share * xp.maximum(1 - 1.3 / xp.maximum(energy, 1), 0).mean(),
-            coarse,
-        )
+    for level, variance, share in zip(levels_of(pictures), WHITE_DETAIL, SHARES, strict=True):
+        energy = blur(level.energy, 2 * level.step) / variance
+        risk = risk + share * xp.maximum(1 - 1.3 / xp.maximum(energy, 1), 0).mean()
     return float(risk)
 
 
@@ -131,8 +129,9 @@ class _Level:
         if self.law.depends_on_signal:
             signal = wavelet_filter(values, self.law.on(values).at, 3.0)
         noisy = self._even(values, signal)
+        is_draft = self.effort == "draft" or (self.effort != "high" and self._is_all_detail(noisy))
         for _ in range(rounds):
-            if self.effort == "draft":
+            if is_draft:
                 denoised = filter_wavelets(noisy, self.spatial.tables, self._draft_thresholds)
             else:
                 denoised = self.spatial.shrink(noisy, None)
@@ -141,7 +140,7 @@ class _Level:
                 values = mend(signal)
             if mend is not None or self.law.depends_on_signal:
                 noisy = self._even(values, signal)
-        if self.effort not in ("draft", "low"):
+        if not is_draft and self.effort != "low":
             pilot = self._even(signal, signal) if self.law.depends_on_signal else denoised
             signal = self._uneven(values, self.spatial.wiener(noisy, pilot, None))
         if coarse is None:
@@ -150,6 +149,10 @@ class _Level:
         change = _double_size(coarse - _half_size(signal), values.shape)
         signal += change if self.spatial.is_correlated else blur(change, 1) / 2
         return self._with_light_kept(values, signal) if self.law.depends_on_signal else signal
+
+    def _is_all_detail(self, channels: Array) -> bool:
+        """Whether detail stands so far above the noise that no filter could remove much of it."""
+        return self.channels.variances.min() > _CLEAR and _wavelet_risk(channels) > _ALL_DETAIL
 
     @property
     def _draft_thresholds(self) -> HostArray:

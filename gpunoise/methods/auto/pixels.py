@@ -1,5 +1,7 @@
 """Each pixel's posterior in a spectral subspace."""
 
+import functools
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +67,7 @@ class PixelModel:
             precisions = precisions / self.exposure
         self.table = band_table(self.xp, cube.dtype, noise.parameters(self.exposure))
 
-        products, to_variance = packed_products(self.basis)
-        self.packed = products.shape[1]
+        self.packed = self.rank * (self.rank + 1) // 2
         # A pixel's brightness is known only as well as its bands together tell it.
         unsure = np.median(noise.law.skewness(mean)) / np.sqrt(len(mean))
         self._emphasis_floor = float(_EMPHASIS_FLOOR * unsure)
@@ -79,8 +80,6 @@ class PixelModel:
             mean=mean,
             basis=self.basis.T,
             projector=self.projector,
-            products=np.vstack([products.T, self.basis.T * mean]),
-            to_variance=to_variance.T,
             shrunk_basis=self.basis.T * shrinkage[:, None],
             nominal=np.stack([precisions, self.leverage / precisions]),
             priors=np.stack([1 / self.strengths, np.full(self.rank, _WEAK_PRIOR)]),
@@ -90,6 +89,14 @@ class PixelModel:
             projected_mean=mean @ self.projector,
             linear=np.r_[b @ self.basis, a.sum(), np.mean(noise.law.terms[0] / noise.variance)],
             quadratic=self.basis.T * c @ self.basis,
+        )
+
+    @functools.cached_property
+    def _posterior_tables(self) -> SimpleNamespace:
+        """They are large, and many scenes have no pixel that needs them."""
+        products, to_variance = packed_products(self.basis)
+        return self.cube.send_all(
+            products=np.vstack([products.T, self.basis.T * self.mean]), to_variance=to_variance.T
         )
 
     @property
@@ -158,12 +165,12 @@ class PixelModel:
 
     def fit(self, weight: Array, target: Array) -> Fit:
         posterior = self.solve(weight, target)
-        variance = posterior.covariance[0].T @ self._sent.to_variance
+        variance = posterior.covariance[0].T @ self._posterior_tables.to_variance
         return Fit(self.signal(posterior.mean[0].T), variance, (weight, target))
 
     def solve(self, weight: Array, target: Array, around: Array | None = None) -> RowPosteriors:
         """Under the scene's prior, or a weak one `around` some (pixels, rank) coefficients."""
-        sums = self._sent.products @ weight.T
+        sums = self._posterior_tables.products @ weight.T
         information = self._sent.basis @ target.T - sums[self.packed :]
         if around is not None:
             information += _WEAK_PRIOR * around.T
@@ -180,7 +187,9 @@ class PixelModel:
     def relative_variance(self, coefficients: Array) -> Array:
         """(pixels,): the mean over bands of a pixel's noise variance over the scene's."""
         linear, quadratic = self._sent.linear, self._sent.quadratic
-        varying = ((coefficients @ quadratic + linear[:-2]) * coefficients).sum(axis=1)
+        varying = coefficients @ quadratic
+        varying *= coefficients
+        varying = varying @ self.xp.ones(self.rank, varying.dtype) + coefficients @ linear[:-2]
         return self.xp.maximum(varying + linear[-2], linear[-1])
 
     def emphasis(self, values: Array) -> Array:

@@ -258,7 +258,7 @@ def _fault_share(odd: Array, claimed: HostArray) -> HostArray:
     if min(odd.shape[:2]) < 2:
         return claimed
     in_next_band = odd & xp.roll(odd, 1, axis=2)
-    lone = odd & (neighbour_sums(odd.astype(np.float32)) == 0) & ~in_next_band
+    lone = odd & (neighbour_sums(odd.astype(np.uint8)) == 0) & ~in_next_band
     parts = odd, in_next_band, lone
     rate, shared, lonely = to_host(xp.stack([p.reshape(-1, bands).mean(axis=0) for p in parts]))
     independent = fall_independently(odd) & (shared <= rate * (1.6 * np.roll(rate, 1) + 0.05))

@@ -25,6 +25,7 @@ from gpunoise.progress import Progress
 
 MOMENT_PIXELS = 1 << 20
 """Enough to find the faintest spectrum that is worth having."""
+_DRAFT_MOMENT_PIXELS = 1 << 16
 _RUN, _WIDEST_STRIDE = 4, 32
 """Moments are summed over runs of rows, which lie close enough to miss no large object."""
 _STRONG_STRIPES = 0.5
@@ -127,8 +128,9 @@ class MomentPlan(NamedTuple):
     """Whether it is that of 2×2 averages."""
 
     @classmethod
-    def of(cls, survey: Survey, blurred: bool) -> "MomentPlan":
-        runs = int(np.clip(survey.occupied // MOMENT_PIXELS, 1, _WIDEST_STRIDE // _RUN))
+    def of(cls, survey: Survey, blurred: bool, is_draft: bool) -> "MomentPlan":
+        pixels = _DRAFT_MOMENT_PIXELS if is_draft else MOMENT_PIXELS
+        runs = int(np.clip(survey.occupied // pixels, 1, _WIDEST_STRIDE // _RUN))
         return cls(_RUN * runs, blurred)
 
 

@@ -47,7 +47,7 @@ def is_counts_or_speckle(search: Search, gaussian: Trial) -> bool:
 
 def _is_few_counts(search: Search, gaussian: Trial) -> bool:
     darkest, means = search.measured.extremes[0], gaussian.model.units.offset
-    steps = lattice_step(search.sample, darkest)
+    steps = lattice_step(search.sample)
     # A fit to few bands takes up part of the noise, and steps between pixels add the scene's edges.
     variances = [gaussian.deviations**2]
     for beside in search.measured.sample().neighbours()[:1]:

@@ -64,8 +64,9 @@ def _best_pile(ordered: HostArray, level: float, besides: list[_Pile]) -> _Pile 
         tried = tried[np.abs(tried - pile.centre) > 3 * pile.reach]
     if not (len(widths) and len(tried)):
         return None
-    edges = tried[:, None, None] + widths[:, None] * [-3, -1, 1, 3]
-    below, inside, above = np.moveaxis(np.diff(ordered.searchsorted(edges)), 2, 0)
+    # Searching is quickest for values in ascending order and of the array's own type.
+    edges = (np.outer([-3, -1, 1, 3], widths)[:, :, None] + tried).astype(ordered.dtype)
+    below, inside, above = np.diff(ordered.searchsorted(edges), axis=0).mT
     beside = np.maximum(below, above)  # the edge of a bounded band stands out from one side only
     # Speckle is densest at zero, but fades slowly from there.
     contrast = np.where(np.minimum(below, above) < beside / 8, _CONTRAST_AT_EDGE, _LEAST_CONTRAST)
@@ -77,5 +78,5 @@ def _best_pile(ordered: HostArray, level: float, besides: list[_Pile]) -> _Pile 
     at = np.argmax(np.where(narrowest < len(widths) - 1, best * (1 - narrowest / 20), 0))
     if best[at] < _LIKELY or (width := narrowest[at]) == len(widths) - 1:
         return None
-    members = ordered[slice(*ordered.searchsorted(edges[at, width, 1:3]))]
+    members = ordered[slice(*ordered.searchsorted(edges[1:3, width, at]))]
     return _Pile(float(np.median(members)), _REACH * widths[width], best[at])
