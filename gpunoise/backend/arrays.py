@@ -37,6 +37,23 @@ def to_host(array: Array) -> HostArray:
     return np.asarray(array.get() if on_gpu(array) else array)
 
 
+def send_together(xp: Namespace, *tables: HostArray, dtype: Any = None) -> list[Array]:
+    """Small `tables` on the device, in one upload. They get the `dtype`, or else a common one."""
+    packed = xp.asarray(np.concatenate([*map(np.ravel, tables)], dtype=dtype, casting="unsafe"))
+    ends = np.cumsum([np.size(table) for table in tables]).tolist()
+    return [
+        packed[end - np.size(table) : end].reshape(np.shape(table))
+        for table, end in zip(tables, ends, strict=True)
+    ]
+
+
+def fetch_together(*arrays: Array) -> list[HostArray]:
+    """Small `arrays` on the host, in a common type, after one wait."""
+    packed = to_host(namespace(arrays[0]).concatenate([array.reshape(-1) for array in arrays]))
+    parts = np.split(packed, np.cumsum([array.size for array in arrays])[:-1])
+    return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
+
+
 def move(array: Array, to: Namespace | Array) -> Array:
     """`array` on the device that holds the array `to`, or on the current one of the namespace `to`.
 

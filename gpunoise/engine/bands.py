@@ -8,7 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.backend.arrays import (
+    Array,
+    HostArray,
+    fetch_together,
+    namespace,
+    send_together,
+    to_host,
+)
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.engine.tile import Tile
@@ -40,11 +47,11 @@ class ActiveBands:
             return cls(varied, extremes[:, varied])
         sample = Measurements(excerpt, cls(varied, extremes[:, varied])).sample().read()
         low, high = namespace(sample).asarray(extremes[:, varied].astype(sample.dtype))
-        inside = (sample > low) & (sample < high)
+        inside = (above := sample > low) & (sample < high)
         # A band of two values is a mask or a flag, and has no noise.
-        active, some = to_host(inside.any(axis=0)), slice(None, None, max(1, len(sample) // 2000))
+        active, lit = fetch_together(inside.any(axis=0), above.mean(axis=0, dtype=np.float32))
+        active, some = active > 0, slice(None, None, max(1, len(sample) // 2000))
         # Unless most bands are as sparse, as those of a few photons are.
-        lit = to_host((sample > low).mean(axis=0))
         if np.median(lit) < _SPARSE:
             active |= lit < _SPARSE
         usual = order_statistics(sample[some], inside[some], (0.01, 0.99))
@@ -147,7 +154,7 @@ class Measurements:
         grid = occupied[rows]
         share = min(1.0, wanted / max(int(grid.sum()), 1))
         which_row, cols = np.nonzero(grid & _evenly(grid.cumsum(axis=1) - 1, share))
-        return PixelSample(self, xp.asarray(rows[which_row]), xp.asarray(cols))
+        return PixelSample(self, *send_together(xp, rows[which_row], cols))
 
 
 def _evenly(positions: HostArray, share: float) -> HostArray:

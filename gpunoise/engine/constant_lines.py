@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import binary_opening, grey_closing, grey_opening
 
-from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.backend.arrays import Array, HostArray, namespace, on_gpu, to_host
 from gpunoise.engine.line_table import LineTable
 from gpunoise.engine.tiling import Window
 from gpunoise.inputs import Cube
@@ -63,7 +63,7 @@ def _ranges(values: Array) -> list[Array]:
     """The least, the greatest and the number of the values that are present along axis 0."""
     xp = namespace(values)
     absent = xp.isnan(values)
-    if not bool(absent.any()):
+    if not on_gpu(values) and not absent.any():
         return [
             values.min(axis=0),
             values.max(axis=0),

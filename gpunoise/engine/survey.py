@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, to_host
+from gpunoise.backend.threads import map_chunks
 from gpunoise.engine import fill
 from gpunoise.engine.bands import ActiveBands, over_strips
 from gpunoise.engine.budget import Footprint
@@ -179,7 +180,9 @@ def _scan(
         has_values = _values_in_pixels(replace(cube, fill=None)) > 0
         fill_pixels = int(np.count_nonzero(to_host(cube.fill) & has_values))
     varied = statistics.highs > statistics.lows
-    lines = [LineRanges.of(cube, axis, varied) for axis in (0, 1) if dead_lines]
+    lines = map_chunks(
+        cube.xp, lambda axis: LineRanges.of(cube, axis, varied), (0, 1)[: 2 * dead_lines]
+    )
     return _TileScan(statistics, cells, fill_pixels, lines, _cut_out_all(excerpts, tile, progress))
 
 

@@ -1,11 +1,21 @@
 """First estimates of each band's noise level, and the units that make it about 1."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, Namespace, namespace, to_host
+from gpunoise.backend.arrays import (
+    Array,
+    HostArray,
+    Namespace,
+    fetch_together,
+    namespace,
+    send_together,
+    to_host,
+)
 from gpunoise.engine.bands import PixelSample
 from gpunoise.noise.bounds import Bounds
 from gpunoise.noise.gated_dct import gated_dct_levels
@@ -97,7 +107,7 @@ class FirstLevels(NamedTuple):
     """The most that the noise can be. Finite for a band with a picture of its own."""
     unexplained: HostArray
     """The share of the spread that the other bands cannot predict."""
-    has_long_tail: bool
+    has_long_tail: Callable[[], bool]
     """Whether what they cannot predict leans one way and trails off slowly, as speckle does."""
     weight_of_neighbours: float
     """The usual weight of the next band in a band's prediction."""
@@ -119,10 +129,11 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
     limits = pictures.limits
     low, span = limits[0], limits[1] - limits[0]
     counts = xp.maximum(observed.sum(axis=0), 1)
-    means = xp.where(observed, sample - xp.asarray(low), 0).sum(axis=0) / counts + xp.asarray(low)
+    origin, unit = send_together(xp, low, span)
+    means = xp.where(observed, sample - origin, 0).sum(axis=0) / counts + origin
 
     def centred(values: Array) -> Array:
-        return xp.where(xp.isnan(values), 0, (values - means) / xp.asarray(span))
+        return xp.where(xp.isnan(values), 0, (values - means) / unit)
 
     values = centred(sample)
     covariance = to_host(values.T @ values / xp.sqrt(counts[:, None] * counts))
@@ -131,24 +142,26 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
     residual, filters = regress(covariance / np.outer(spread, spread), len(sample))
 
     to_residuals = xp.asarray(filters * spread / spread[:, None])
-    has_long_tail = _has_long_tail((values @ to_residuals).astype(np.float32), observed)
+    has_long_tail = functools.cache(
+        functools.partial(_has_long_tail, values, to_residuals, observed)
+    )
 
     # What the others cannot explain is still signal if it is smooth along rows and columns.
     few = in_pictures.thinned(_SMOOTHNESS_PIXELS)
     observed = ~xp.isnan(values := few.read())
     values = centred(values)
     steps = [(values - centred(other.read())) * 0.5**0.5 for other in few.neighbours()]
-    seen = to_host(observed.sum(axis=0))
-
-    def level(values: Array) -> HostArray:
-        return np.sqrt(to_host(((values * observed) ** 2).sum(axis=0)) / np.maximum(seen, 1))
+    parts = [values, *steps]
+    parts += [part @ to_residuals for part in parts]
+    squares = xp.stack([((part * observed) ** 2).sum(axis=0) for part in parts])
+    squares, seen, means = fetch_together(squares, observed.sum(axis=0), means)
+    in_bands, in_residuals = np.split(np.sqrt(squares / np.maximum(seen, 1)), 2)
 
     noise = residual * spread
-    of_residual = np.max([level(step @ to_residuals) for step in steps], axis=0)
-    of_residual *= noise / np.maximum(level(values @ to_residuals), 1e-150)
-    of_band = np.max([level(step) for step in steps], axis=0)
+    of_residual = in_residuals[1:].max(axis=0) * noise / np.maximum(in_residuals[0], 1e-150)
+    of_band = in_bands[1:].max(axis=0)
     # Scaled to the whole sample, whose rare outliers these few pixels may lack.
-    of_band *= np.maximum(spread / np.maximum(level(values), 1e-150), 1)
+    of_band *= np.maximum(spread / np.maximum(in_bands[0], 1e-150), 1)
     rough = np.where(seen >= FEW_PIXELS, np.minimum(of_residual, of_band), np.inf)
     ceiling = np.where(rough < _SMOOTH * noise, np.maximum(rough, NOISE_FLOOR * spread), np.inf)
     noise, spread, ceiling = noise * span, spread * span, ceiling * span
@@ -156,7 +169,7 @@ def first_levels(sample: Array, in_pictures: PixelSample) -> FirstLevels:
     if len(noise) < FEW_BANDS:
         own = measure_planes(pictures.cube, gated_dct_levels, pictures.active)
         noise = np.fmin(noise, own if len(noise) >= VERY_FEW_BANDS else np.nan_to_num(own))
-    units = BandUnits(to_host(means), np.maximum(noise, NOISE_FLOOR * spread))
+    units = BandUnits(means, np.maximum(noise, NOISE_FLOOR * spread))
     weights = -np.diag(filters, 1) * np.sqrt(
         np.abs(np.diag(filters, -1) / (np.diag(filters, 1) + 1e-300))
     )
@@ -181,7 +194,8 @@ def are_colours(spans: HostArray) -> bool:
     return len(spans) == 3 and bool(spans.max() < 4 * spans.min())
 
 
-def _has_long_tail(residuals: Array, observed: Array) -> bool:
+def _has_long_tail(values: Array, to_residuals: Array, observed: Array) -> bool:
+    residuals = (values @ to_residuals).astype(np.float32)
     low, middle, high, top = order_statistics(residuals, observed, (0.1, 0.5, 0.9, 0.99))
     ratios = np.stack([high - middle, top - middle]) / (
         np.stack([middle - low, high - middle]) + 1e-150

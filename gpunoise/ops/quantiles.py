@@ -15,6 +15,8 @@ def order_statistics(values: Array, included: Array, shares: tuple[float, ...]) 
     """(shares, bands): quantiles of the `included` (pixels, bands) `values`, or NaN if none is."""
     xp, ordered = namespace(values), sorted_bands(values, included)
     last = xp.maximum(included.sum(axis=0) - 1, 0)
-    positions = xp.rint(last[:, None] * xp.asarray(shares)).astype(np.int64)
+    positions = xp.rint(xp.stack([last * float(share) for share in shares], axis=1)).astype(
+        np.int64
+    )
     found = to_host(xp.take_along_axis(ordered, positions, axis=1)).T.astype(np.float64)
     return np.where(np.isfinite(found), found, np.nan)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import sqrtm
 
-from gpunoise.backend.arrays import Array, HostArray, namespace
+from gpunoise.backend.arrays import Array, HostArray, namespace, send_together
 from gpunoise.engine.inpainting import inpaint
 from gpunoise.engine.tiling import Cut
 from gpunoise.methods.auto import last_check
@@ -153,19 +153,23 @@ class SubspaceFilter:
             self.cube.progress,
             plan.passes,
         )
-        denoised, leading = xp.empty_like(noisy), np.s_[:, :, : plan.grouped]
+        leading, parts = np.s_[:, :, : plan.grouped], []
         if plan.grouped and plan.shrinks:
-            denoised[leading] = spatial.shrink(noisy[leading], covariances)
+            parts.append(spatial.shrink(noisy[leading], covariances))
         if (first := plan.grouped * plan.shrinks) < model.rank:
             # A faint picture's detail must stand out further. A pilot may keep more of its noise.
             low, high = _PILOT_THRESHOLDS if plan.grouped else _THRESHOLDS
             thresholds = low + (high - low) / (1 + model.strengths[first:])
-            denoised[:, :, first:] = filter_wavelets(
-                noisy[:, :, first:],
-                self.tables,
-                thresholds,
-                partial(_Variances(covariances), first=first),
+            parts.append(
+                filter_wavelets(
+                    noisy[:, :, first:],
+                    self.tables,
+                    thresholds,
+                    partial(_Variances(covariances), first=first),
+                )
             )
+        denoised = parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=2)
+        del parts
         if plan.grouped and plan.refines:
             if not model.is_linear and (noise.depends_on_signal or noise.bounds.any):
                 del noisy, covariances
@@ -175,7 +179,9 @@ class SubspaceFilter:
             denoised[leading] = spatial.wiener(
                 noisy[leading].copy(), denoised[leading], covariances
             )
-        self._give_back(noisy, denoised, variances := _Variances(covariances))
+        variances = _Variances(covariances)
+        if not noise.has_few_counts:
+            denoised = self._checked(noisy, denoised, variances)
         scale = self.learnt.scale[:, None]
         kept = np.clip(1.2 - 2.4 * ratio, _kept_share(model), 1)
         # Another machine's decomposition may give the basis other signs.
@@ -193,9 +199,9 @@ class SubspaceFilter:
             errors += interpolation_variance(denoised, ~absent)
         return estimate._replace(errors=errors, unexplained=_UNEXPLAINED)
 
-    def _give_back(self, noisy: Array, denoised: Array, variances: _Variances) -> None:
-        """Restore what the filter dimmed, which may be too faint to show in single bands."""
-        filtered, rank = denoised.copy(), self.model.rank
+    def _checked(self, noisy: Array, filtered: Array, variances: _Variances) -> Array:
+        """With what the filter dimmed, which may be too faint to show in single bands."""
+        denoised, rank = self.xp.empty_like(filtered), self.model.rank
         chance = last_check.limits_of_chance(self.xp, self.tables, np.full(rank, 1 / rank), rank)
 
         def check(cut: Cut) -> None:
@@ -203,8 +209,8 @@ class SubspaceFilter:
             block = last_check.give_back(noisy[cut.outer], filtered[cut.outer], deviation, chance)
             denoised[cut.core] = block[cut.within]
 
-        if not self.model.noise.has_few_counts:
-            self.cube.over_blocks("Checking", check, 2 * last_check.CELL_REACH, 4)
+        self.cube.over_blocks("Checking", check, 2 * last_check.CELL_REACH, 4)
+        return denoised
 
     def _coefficients(
         self, ratio: HostArray, pilot: Array | None
@@ -239,8 +245,8 @@ class SubspaceFilter:
             shapes = (shapes + shapes.mT) * np.where(first == second, 0.5, 1)[:, None, None]
             noise.append(ChannelNoise(xp.empty((*shape, len(first)), np.float32), shapes))
             row, col = first + part.start, second + part.start
-            places.append(xp.asarray(row * (row + 1) // 2 + col))
-        diagonal = xp.asarray(np.cumsum(np.arange(1, model.rank + 1)) - 1)
+            places.append(row * (row + 1) // 2 + col)
+        diagonal, *places = send_together(xp, np.cumsum(np.arange(1, model.rank + 1)) - 1, *places)
         doubt = cube.send(_PILOT_ERROR * model.leverage * model.noise.variance)
 
         def solve_strip(window: Window) -> None:

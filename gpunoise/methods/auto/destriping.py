@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, Namespace, namespace, to_host
+from gpunoise.backend.arrays import Array, HostArray, Namespace, namespace, send_together, to_host
+from gpunoise.backend.memory import chunk_elements
+from gpunoise.backend.threads import map_chunks
 from gpunoise.methods.auto.standard import StandardCube
 from gpunoise.noise.faults import stripes
 from gpunoise.noise.faults.stripes import Evidence, LineMeans
@@ -48,12 +50,16 @@ def remove_stripes(
 def subtract_offsets(values: Array, present: HostArray, offsets: Array, axis: int) -> None:
     """Take the (lines, bands) `offsets` of rows (`axis` 0) or columns (1) off present pixels."""
     xp = namespace(values)
-    offsets, height = xp.expand_dims(offsets, 1 - axis), max(1, (1 << 19) // values[0].size)
+    offsets = xp.expand_dims(offsets, 1 - axis)
+    height = max(1, 4 * chunk_elements(xp) // values[0].size)
     mask = None if present.all() else xp.asarray(present[:, :, None])
-    for top in range(0, len(values), height if xp is np else len(values)):
-        rows = slice(top, top + height if xp is np else None)
+
+    def subtract(top: int) -> None:
+        rows = slice(top, top + height)
         part = offsets[rows] if axis == 0 else offsets
         values[rows] -= part if mask is None else part * mask[rows]
+
+    map_chunks(xp, subtract, range(0, len(values), height))
 
 
 def line_offsets(
@@ -69,7 +75,7 @@ def line_offsets(
     """
     xp, (means, counts) = namespace(seen.means), seen
     axes = np.linalg.qr(loadings / levels[:, None])[0]
-    scale, onto = (xp.asarray(part.astype(means.dtype)) for part in (levels, axes))
+    scale, onto = send_together(xp, levels, axes, dtype=means.dtype)
     means /= scale
     means -= means @ onto @ onto.T
     unexplained, errors = stripes.weigh_lines(LineMeans(means, counts))
@@ -95,13 +101,13 @@ def _against_other_bands(
 
     A plain projection spreads every stripe over all bands, which buries the weak under the strong.
     """
-    basis, products, to_variance = map(xp.asarray, (axes, *packed_products(axes)))
+    basis, products, to_variance = send_together(xp, axes, *packed_products(axes))
     judged = np.isfinite(leaky.errors).any(axis=1)
     errors, offsets = np.minimum(leaky.errors, 1e6), leaky.offsets.astype(np.float64)
     variance = errors + known**2 + np.mean((offsets - known) ** 2, axis=0)
     prior, usual = xp.full((1, axes.shape[1]), 1e-8), np.inf
     for _ in range(_MOST_STEPS):
-        weight, seen = xp.asarray(1 / variance), xp.asarray(offsets)
+        weight, seen = send_together(xp, 1 / variance, offsets)
         posterior = row_posteriors(
             (weight @ products).T[None], (weight * seen @ basis).T[None], prior
         )

@@ -135,7 +135,7 @@ def first_look(
         counts = photon_counts(excerpt(measured.read(np.s_[:, :]), _COUNTED_PIXELS))[1]
     if counts is None:
         bounds, stuck = _repeated_values(cube, pixels, given, related)
-        if related and not bounds.any and first.has_long_tail:
+        if related and not bounds.any and first.has_long_tail():
             law = _speckle(cube.limits[0], spread)
     else:
         bounds, stuck = Bounds.open(cube.bands), np.full((2, cube.bands), np.nan)
@@ -143,7 +143,7 @@ def first_look(
     if (
         related
         and counts is None
-        and not (bounds.any or first.has_long_tail or np.isfinite(stuck).any())
+        and not (bounds.any or first.has_long_tail() or np.isfinite(stuck).any())
     ):
         stuck, within = _noisy_stuck_values(cube, pixels, sample)
         faults.stuck_within = cube.xp.asarray(within.astype(sample.dtype)) if within.any() else None

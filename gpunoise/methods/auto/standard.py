@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, to_host
+from gpunoise.backend.arrays import Array, HostArray, send_together, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks, thread_count
 from gpunoise.engine.bands import Measurements
@@ -74,11 +74,8 @@ class StandardCube:
 
     def send_all(self, **tables: HostArray) -> SimpleNamespace:
         """`send` each of the `tables`, in one upload."""
-        packed, start, sent = self.send(np.concatenate([*map(np.ravel, tables.values())])), 0, {}
-        for name, table in tables.items():
-            sent[name] = packed[start : start + table.size].reshape(table.shape)
-            start += table.size
-        return SimpleNamespace(**sent)
+        sent = send_together(self.xp, *tables.values(), dtype=self.dtype)
+        return SimpleNamespace(**dict(zip(tables, sent, strict=True)))
 
     def standard(self, bounds: Bounds) -> Bounds:
         return standard_bounds(bounds, self.units, self.measured.cube.dtype, self.dtype)

@@ -75,7 +75,7 @@ class Search:
         self.counts = np.maximum(to_host(self.observed.sum(axis=0)), 1)
         first = first_levels(self.sample, measured.sample())
         self.first_units, self.spread, self.most_scale = first.units, first.spread, first.ceiling
-        self.has_long_tail = first.has_long_tail
+        self.has_long_tail = first.has_long_tail()
         self.learns_levels = self.bands >= FEW_BANDS and self.pixels >= 64
         wide = (self.spread / self.first_units.scale).max() > FLOAT32_RANGE
         self.dtype = np.dtype(settings.precision or (np.float64 if wide else np.float32))

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, to_host
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.backend.threads import map_chunks
 from gpunoise.engine.line_table import LineTable
 from gpunoise.engine.tile import Tile
 from gpunoise.engine.tiling import Window, sections
@@ -26,12 +27,13 @@ def sum_lines(
     tile: Tile, shape: tuple[int, ...], values: Array, present: HostArray, mean: Array
 ) -> list[LineSums]:
     """For the rows and the columns in the core of a `tile` of a scene of this `shape`."""
-    found = []
-    for axis in (0, 1):
+
+    def along(axis: int) -> LineSums:
         parts = parts_of(shape[1 - axis], tile.core_lines[1 - axis])
         means, counts = line_means(values[tile.core], present[tile.core], mean, axis, parts)
-        found.append(LineSums(to_host(means) * counts[:, :, None], counts))
-    return found
+        return LineSums(to_host(means) * counts[:, :, None], counts)
+
+    return map_chunks(namespace(values), along, (0, 1))
 
 
 Judge = Callable[[int, HostArray, LineMeans], HostArray | None]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.backend.threads import map_ranges
 from gpunoise.ops.quantiles import sorted_bands
 
 _WIDTHS = 2 ** np.arange(-7, -1.9, 0.5)
@@ -35,16 +36,19 @@ def find_piles(sample: Array, levels: HostArray) -> tuple[HostArray, HostArray]:
     """
     xp, some = namespace(sample), sample[:: -(-len(sample) // _MOST_PIXELS)]
     found = np.zeros((3, 2, len(levels)))
-    for band, values in enumerate(to_host(sorted_bands(some, ~xp.isnan(some)))):
-        values = values[: values.searchsorted(np.inf)]
-        piles: list[_Pile] = []
-        while len(piles) < 3 and (pile := _best_pile(values, levels[band], piles)):
-            piles.append(pile)
-        # More than two alike are the steps of a coarse converter.
-        if len(piles) == 3 and piles[2].evidence > piles[0].evidence / 3:
-            continue
-        for side, pile in enumerate(sorted(piles[:2])):
-            found[:, side, band] = pile
+    ordered = to_host(sorted_bands(some, ~xp.isnan(some)))
+
+    def search(first: int, last: int) -> None:
+        for band in range(first, last):
+            values, piles = ordered[band, : ordered[band].searchsorted(np.inf)], list[_Pile]()
+            while len(piles) < 3 and (pile := _best_pile(values, levels[band], piles)):
+                piles.append(pile)
+            # More than two alike are the steps of a coarse converter.
+            if len(piles) < 3 or piles[2].evidence <= piles[0].evidence / 3:
+                for side, pile in enumerate(sorted(piles[:2])):
+                    found[:, side, band] = pile
+
+    map_ranges(search, len(levels), 16)
     centres, reaches, evidence = found
     reaches *= evidence.max() > _SURE
     return np.where(reaches > 0, centres, np.nan), reaches

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.special import expit
 
-from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.backend.arrays import Array, HostArray, namespace, send_together, to_host
 from gpunoise.engine.constant_lines import LEAST_LENGTH
 
 PARTS = 4
@@ -48,13 +48,13 @@ def line_means(
     length = present.shape[1]
     parts = parts_of(length, np.arange(length)) if parts is None else parts
     counts = parts.astype(np.float32) @ present.T.astype(np.float32)
-    summing = xp.asarray(parts.astype(values.dtype))
+    summing, divisors = send_together(xp, parts, np.maximum(counts, 1), dtype=values.dtype)
     if axis == 0:
         sums = (summing @ values).swapaxes(0, 1)
     else:
         sums = (summing @ values.reshape(length, -1)).reshape(PARTS, *values.shape[1:])
     sums -= summing.sum(axis=1)[:, None, None] * mean
-    return LineMeans(sums / xp.asarray(np.maximum(counts, 1)[:, :, None]), counts)
+    return LineMeans(sums / divisors[:, :, None], counts)
 
 
 class Evidence(NamedTuple):
@@ -69,11 +69,12 @@ def weigh_lines(residuals: LineMeans) -> Evidence:
     """From the line means of residuals whose deviation is about 1."""
     xp, counts = namespace(residuals.means), residuals.counts[:, :, None]
     total, used = np.maximum(counts.sum(axis=0), 1), (counts > 0).sum(axis=0)
-    weights = xp.asarray((counts / total).astype(residuals.means.dtype))
+    share = (counts / np.maximum(counts.sum(axis=1)[:, None], 1)).swapaxes(1, 2)
+    weights, share = send_together(xp, counts / total, share, dtype=residuals.means.dtype)
     offsets = (residuals.means * weights).sum(axis=0)
     # Stripes across these lines shift a part of each by the same amount.
-    apart, share = residuals.means - offsets, counts / np.maximum(counts.sum(axis=1)[:, None], 1)
-    apart -= xp.asarray(share.swapaxes(1, 2).astype(apart.dtype)) @ apart
+    apart = residuals.means - offsets
+    apart -= share @ apart
     scatter = (apart**2 * weights).sum(axis=0)
     offsets, scatter = to_host(xp.stack([offsets, scatter]))
     scatter = scatter / np.maximum(used - 1, 1).astype(scatter.dtype)
