@@ -30,9 +30,10 @@ score_residuals(T* __restrict__ signals, T* __restrict__ values, T* __restrict__
     if (is_skewed) {
         const T above = signal - row(DARK), light = fmax(above, T(0));
         const T further = fmax(above + T(TAIL_STEP) * fmax(residual, T(0)), T(0));
-        tail = variance + further * (row(LINEAR) + further * row(QUADRATIC));
+        const T slope = row(LINEAR) + 2 * row(QUADRATIC) * light;
         variance += light * (row(LINEAR) + light * row(QUADRATIC));
-        skewness[at] = (row(LINEAR) + 2 * row(QUADRATIC) * light) / sqrt(variance);
+        tail = variance + (further - light) * slope;
+        skewness[at] = slope / sqrt(variance);
     }
     const bool known = residual == residual;
     const T deviation = sqrt(variance), score = known ? residual / deviation - pull : T(0);

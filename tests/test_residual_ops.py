@@ -55,18 +55,17 @@ def test_scores(xp, rng, bands, dtype, is_skewed, is_bounded):
     table = lay_out(xp, np.stack(given).astype(dtype))
     found = score_residuals(*sent(xp, dtype, values, centred), table, is_skewed, is_bounded)
 
-    def variance(signal):
-        light = np.maximum(signal - given.dark, 0) * is_skewed
-        return given.constant + given.linear * light + given.quadratic * light**2
-
     signal, pull = centred + given.mean, 0
     if is_bounded:
         for bound, reach, rate in (given[7:10], given[10:13]):
             pull += (rate * np.maximum(reach - np.abs(signal - bound), 0)) ** 3
         signal = signal.clip(given.lowest, given.highest)
-    residuals, deviations = values - signal, np.sqrt(variance(signal))
+    residuals, light = values - signal, np.maximum(signal - given.dark, 0) * is_skewed
+    deviations = np.sqrt(given.constant + given.linear * light + given.quadratic * light**2)
+    slope = given.linear + 2 * given.quadratic * light
     scores = np.nan_to_num(residuals / deviations - pull)
-    tail = variance(signal + TAIL_STEP * residuals.clip(0)) * is_skewed
+    further = np.maximum(signal + TAIL_STEP * residuals.clip(0) - given.dark, 0)
+    tail = (deviations**2 + (further - light) * slope) * is_skewed
     outlying = (np.abs(scores) > given.limit) & (residuals**2 >= given.limit**2 * tail)
     states = OUTLYING * outlying + UNKNOWN * np.isnan(values)
     assert len(np.unique(states)) == 3
@@ -76,7 +75,6 @@ def test_scores(xp, rng, bands, dtype, is_skewed, is_bounded):
     check(found.deviations, np.where(states, 0, deviations), dtype)
     check(found.scores, np.where(outlying, np.sign(scores) * given.limit, scores), dtype)
     if is_skewed:
-        slope = given.linear + 2 * given.quadratic * np.maximum(signal - given.dark, 0)
         check(found.skewness, slope / deviations, dtype)
 
 

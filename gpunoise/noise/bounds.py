@@ -17,6 +17,7 @@ from gpunoise.ops.quantiles import order_statistics
 
 _OPEN = np.array([[-np.inf], [np.inf]])
 INWARD = np.array([[1.0], [-1.0]])
+_MOST = 0.75
 _EDGE_VALUES = 16
 """How many of a band's most extreme values judge whether its histogram ends in a wall."""
 
@@ -106,7 +107,10 @@ def find_clipping(
         approached = close >= pile / 20
         attached = count_within(10 * deviations) > 0
         leaning = np.any([_leans_outward(extremes, sample, fit, pile) for fit in fits], axis=0)
-        piled &= approached | regions | (attached & leaning)
+        shown = piled & (approached | regions | (attached & leaning))
+        # One sensor treats its bands alike, so a band need not show alone what most others have.
+        alike = (extremes[:, :, None] == extremes[:, None]) & piled[:, None]
+        piled &= shown | ((alike & shown[:, None]).sum(axis=2) > _MOST * alike.sum(axis=2))
     return Bounds(_at(extremes, piled), _at(extremes, np.zeros_like(piled)))
 
 

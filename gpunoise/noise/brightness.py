@@ -33,6 +33,7 @@ _QUIET, _QUIET_OF_NOISE, _LEAST_QUIET_RISE = 0.25, 0.72, 1.45
 """A share of the blocks, and the most that they have of pure noise's variance, with some slack."""
 _MOST_RELATIVE = 1.3
 """No sensor's variance is much above the square of its light, as that of one-look speckle is."""
+_SHOWS_CURVE = 5.0
 _SURE = 25.0
 """The gain in log-likelihood over a constant."""
 _TRIMMED = 5.0
@@ -55,6 +56,18 @@ def _usual_detail(planes: Array, stride: int) -> HostArray:
     )
     blocks = detail.take(down, axis=1).take(across, axis=3).swapaxes(2, 3)
     return to_host(xp.sort(blocks.reshape(bands, -1, half * half))[:, :, half * half // 2]).T
+
+
+def _without_unseen_curve(terms: HostArray, brightest: HostArray) -> HostArray:
+    """A slight rise up to the `brightest` block cannot show that the variance goes on to soar.
+
+    Points of light would then pass for speckle. So the law goes on straight, but for the curve that
+    its slope implies if the noise is a share of the light.
+    """
+    a, b, c = terms
+    is_slight = brightest * (b + brightest * c) < _SHOWS_CURVE * a
+    unseen = is_slight * np.maximum(c - b * b / (4 * a + 1e-300), 0)
+    return np.stack([a, b + 0.8 * unseen * brightest, c - unseen])
 
 
 @dataclass(frozen=True)
@@ -133,6 +146,7 @@ class BlockTable:
         # Points of light make a block the rougher the brighter it is, beyond what any noise does.
         sound = terms.sum(axis=0) < _MOST_RELATIVE * (unit + 3 * np.sqrt(terms[0])) ** 2
         terms[2] = np.minimum(terms[2], _MOST_RELATIVE * unit**2)
+        terms = _without_unseen_curve(terms, light.max(axis=0))
         law = VarianceLaw(dark, terms / unit ** np.c_[0:3]).floored(1e-9 * terms.sum(axis=0))
         brightest = known & (self.means >= bright)
         seen = (brightest & self.white).sum(axis=0) / np.maximum(brightest.sum(axis=0), 1)

@@ -31,7 +31,7 @@ _LEAST_GRAIN, _LEAST_GREY_GRAIN = 2.5, 8.0
 """How many times the finest detail's variance the middle frequencies of grain have. Without colours
 to vouch for it, texture under white noise would pass at the lower ratio."""
 _LEAST_STRUCTURE = 0.1
-_PLATEAU = 0.8
+_PLATEAU, _LEVEL_END = 0.8, 1.7
 _MOST_FALL = 11.0
 """Of a floor, from wavelengths of eight pixels to four. Blurred texture falls faster."""
 _LEAST_CHROMA, _MOST_CHROMA = 0.12, 4.0
@@ -219,7 +219,7 @@ def _with_grain(picture: Array, is_quantised: bool) -> PictureNoise | None:
     planes = picture @ xp.asarray(grain.OPPONENT.T.astype(picture.dtype)) if is_colour else picture
     first = grain.find_floor(planes[:, :, 0])
     faintest = _FAINTEST_COLOUR if is_colour else _FAINTEST_GREY
-    if not _is_like_noise(first):
+    if not _is_like_noise(first) or _is_texture_under_noise(first):
         return None
     if (loudness := np.sqrt(grain.fit_blurs(first.spectrum).sum()) / first.span) < faintest:
         return None
@@ -282,6 +282,15 @@ def _is_like_grain(
     if not _is_like_noise(floor):
         return False
     return _is_coarse(floor, least) and bool(floor.spectrum[2] <= _MOST_FALL * floor.spectrum[5])
+
+
+def _is_texture_under_noise(floor: grain.Floor) -> bool:
+    """Whatever smears noise leaves none of it white, so a floor that ends level has its own noise.
+
+    What rises above that is all the scene that there is, if nothing else stands out.
+    """
+    ends_level = floor.spectrum[-3] < _LEVEL_END * floor.spectrum[-1]
+    return bool(ends_level and floor.structured <= _LEAST_STRUCTURE and _is_coarse(floor))
 
 
 def _is_no_texture(floor: grain.Floor, is_quantised: bool) -> bool:

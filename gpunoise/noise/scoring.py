@@ -39,7 +39,7 @@ class Scorer:
             reach = reach * np.sqrt(law.at(limit))
             pulls += [limit, reach, inward * bounded * np.cbrt(height) / reach]
         self._table = lay_out(
-            *ScoreParameters(mean, *limits, law.dark, *law.terms, *pulls, far_out)
+            *ScoreParameters._make([mean, *limits, law.dark, *law.terms, *pulls, far_out])
         )
         self._kind = law.depends_on_signal, bounds.any
 

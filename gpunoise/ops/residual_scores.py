@@ -41,7 +41,8 @@ class ScoreParameters(NamedTuple):
     high_reach: HostArray
     high_rate: HostArray
     limit: HostArray
-    """The score beyond which a value is outlying."""
+    """The score beyond which a value is outlying. Above the signal, the variance that this takes is
+    read off the law's tangent, `TAIL_STEP` of the way to the value."""
 
 
 (
@@ -132,11 +133,10 @@ def _score(signals: Any, values: Any, deviations: Any, scores: Any, skewness: An
                 load(table, _LINEAR * width + band),
                 load(table, _QUADRATIC * width + band),
             )
-            tail = variance + further * (linear + further * quadratic)
             variance += light * (linear + light * quadratic)
-            store_first(
-                skewness, at, count, (linear + 2.0 * quadratic * light) / simd.sqrt(variance)
-            )
+            slope = linear + 2.0 * quadratic * light
+            tail = variance + (further - light) * slope
+            store_first(skewness, at, count, slope / simd.sqrt(variance))
         deviation = simd.sqrt(variance)
         score = where(known, residual / deviation - pull, 0.0)
         outlying = (simd.absolute(score) > limit) & (residual * residual >= limit * limit * tail)

@@ -19,7 +19,9 @@ from gpunoise.noise.faults.stuck import (
     clumping,
     fill_regions,
     find_stuck_values,
+    follow_other_bands,
     ignore_the_scene,
+    next_bands,
 )
 from gpunoise.noise.grain import WHITE
 from gpunoise.noise.in_pictures import excerpt, photon_counts
@@ -193,7 +195,7 @@ def _repeated_values(
         beside = neighbours()[0]
         filled = xp.where(xp.isnan(beside), xp.asarray(units.offset.astype(beside.dtype)), beside)
         regions = fill_regions(measured.extremes, sample, neighbours())
-        next_band = sample.take(xp.abs(xp.arange(cube.bands) - 1) % cube.bands, axis=1)
+        next_band = next_bands(sample)
         fits = [filled, next_band][: cube.bands]
         bounds = find_clipping(measured.extremes, sample, fits, units.scale, regions)
     if bounds.any:
@@ -208,6 +210,7 @@ def _repeated_values(
         stuck = np.where(np.isnan(stuck), given.stuck_at[measured.active].T, stuck)
     if np.isfinite(stuck).any():
         faulty = are_scattered(stuck, sample, neighbours(), related)
+        faulty &= not related or ~follow_other_bands(stuck, sample)
         stuck = np.where(faulty & ignore_the_scene(stuck, sample, neighbours()), stuck, np.nan)
     return bounds, stuck
 
@@ -233,6 +236,7 @@ def _noisy_stuck_values(
     independent = to_host(others < 1.5 * (shares.sum() - shares) + 1)
     faulty = (clumping(centres, own, beside).min(axis=0) < _MOST_CLUMPING) & independent
     faulty &= (reaches > 0) & ignore_the_scene(centres, own, beside)
+    faulty &= ~follow_other_bands(centres, own)
     return np.where(faulty, centres, np.nan), reaches * faulty
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpunoise.backend.arrays import Array, HostArray, to_host
+from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.engine.inpainting import neighbour_sums
 from gpunoise.methods.auto.first_look import FirstLook, FittedNoise
 from gpunoise.methods.auto.mending import IMPULSE_ROUNDS, MendedPicture, impulsive_bands
@@ -17,12 +17,15 @@ from gpunoise.noise.faults.lone_values import fall_independently
 from gpunoise.noise.faults.picture_stripes import find_stripes
 from gpunoise.noise.in_pictures import PictureNoise, excerpt, moments, picture_levels, picture_noise
 from gpunoise.noise.variance import VarianceLaw
+from gpunoise.ops.quantiles import order_statistics
 
 _MOST_CLIPPED = 0.15
 _MOST_GROWTH = 15
 _NO_NOISE = 1e-4
 """Of the least variance that can be worked with."""
 _JUDGED_PIXELS = 1 << 16
+_CROWDING = 15.0
+"""A deviation over the distance of the nearest quarter, under a signal far beyond the bound."""
 
 
 class PictureLearner:
@@ -146,4 +149,22 @@ class PictureLearner:
         law = found.law.scaled(self._dimming(noise) ** -2).where(
             np.isfinite(found.variance), unjudged
         )
+        if noise.bounds.any and not found.is_counts:
+            most = _room_beside(self.cube.send(noise.bounds.clipped_at), self.picture.values) ** 2
+            law = law.where(
+                law.terms[1:].any(axis=0) | (law.terms[0] < most),
+                VarianceLaw.constant(np.minimum(most, 1e30)),
+            )
         return law.at_least(_NO_NOISE * self.look.least_variance)
+
+
+def _room_beside(bounds: Array, picture: Array) -> HostArray:
+    """The most noise that each band can have, by how close its values come to its two `bounds`.
+
+    Noise that is clipped scatters the other values over a good part of its deviation. The faint
+    wings of points of light on a flat ground crowd far closer.
+    """
+    values = excerpt(picture, _JUDGED_PIXELS).reshape(-1, picture.shape[2])
+    distances = namespace(values).minimum(values - bounds[0], bounds[1] - values)
+    nearest = order_statistics(distances, distances > 0, (0.25,))[0]
+    return np.nan_to_num(_CROWDING * nearest, nan=np.inf)

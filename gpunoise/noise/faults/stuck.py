@@ -12,6 +12,8 @@ from gpunoise.ops.quantiles import sorted_bands
 
 _AT_RANDOM, _IN_REGIONS = 0.08, 0.4
 _AS_FAR = 0.55
+_COMMON, _LEANING = 0.1, 0.4
+"""A share of a band, and the next band's mean there, in its own deviations."""
 _MOST_STUCK = 0.6
 """A value that fills more of a band is its background."""
 _LEAST_DISTINCT = 32
@@ -110,6 +112,30 @@ def ignore_the_scene(values: HostArray, sample: Array, neighbours: list[Array]) 
         found.append(xp.stack(distances))
     anywhere, *beside = to_host(xp.stack(found, axis=1))
     return np.asarray(np.max(beside or [anywhere], axis=0) > _AS_FAR * anywhere)
+
+
+def follow_other_bands(values: HostArray, sample: Array) -> HostArray:
+    """Which of the (2, bands) `values` are common, and lie where the next band leans their way.
+
+    Such a value is the scene's own ground. The few pixels of a dead line may lean by chance.
+    """
+    xp, witness = namespace(sample), next_bands(sample)
+    seen = ~xp.isnan(sample + witness)
+    count, centred = xp.maximum(seen.sum(axis=0), 1), []
+    for part in (sample, witness):
+        part = xp.where(seen, part, 0).astype(np.float64)
+        part = (part - part.sum(axis=0) / count) * seen
+        centred.append(part / xp.sqrt((part * part).sum(axis=0) / count + 1e-300))
+    hits = (sample == xp.asarray(values.astype(sample.dtype))[:, None]) & seen
+    sums = [(hits * part).sum(axis=1) / count for part in (1.0, *centred)]
+    share, own, other = to_host(xp.stack(sums))
+    return np.asarray((share > _COMMON) & (other * np.sign(own) > _LEANING * share))
+
+
+def next_bands(sample: Array) -> Array:
+    """For each band of a (pixels, bands) `sample`, the one before it, or after the first."""
+    xp, bands = namespace(sample), sample.shape[1]
+    return sample.take(xp.abs(xp.arange(bands) - 1) % bands, axis=1)
 
 
 def fill_regions(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
