@@ -59,7 +59,7 @@ def _usual_detail(planes: Array, stride: int) -> HostArray:
 
 
 def _without_unseen_curve(terms: HostArray, brightest: HostArray) -> HostArray:
-    """A slight rise up to the `brightest` block cannot show that the variance goes on to soar.
+    """A slight rise up to the `brightest` tenth of the blocks cannot show that the variance goes on to soar.
 
     Points of light would then pass for speckle. So the law goes on straight, but for the curve that
     its slope implies if the noise is a share of the light.
@@ -146,7 +146,9 @@ class BlockTable:
         # Points of light make a block the rougher the brighter it is, beyond what any noise does.
         sound = terms.sum(axis=0) < _MOST_RELATIVE * (unit + 3 * np.sqrt(terms[0])) ** 2
         terms[2] = np.minimum(terms[2], _MOST_RELATIVE * unit**2)
-        terms = _without_unseen_curve(terms, light.max(axis=0))
+        terms = _without_unseen_curve(
+            terms, np.nan_to_num(order_statistics(light, white, (0.9,))[0])
+        )
         law = VarianceLaw(dark, terms / unit ** np.c_[0:3]).floored(1e-9 * terms.sum(axis=0))
         brightest = known & (self.means >= bright)
         seen = (brightest & self.white).sum(axis=0) / np.maximum(brightest.sum(axis=0), 1)
