@@ -6,13 +6,14 @@
 //   moments (groups, 2, packed, rows)    log_determinant, failed (groups, rows)
 //   prior (groups, R)
 //
-// All three kernels use the symmetric sweep: Cholesky's elimination, applied above the pivot as
+// All kernels use the symmetric sweep: Cholesky's elimination, applied above the pivot as
 // well as below it. Its pivots are the squares of the Cholesky diagonal, so they give the
 // determinant and the test of definiteness, and after R steps the matrix holds minus its inverse.
 // That is the work of factorising and inverting, in one uniform loop with no triangular solve.
 //
 //   posterior_per_thread   a thread owns a row, with its matrix in registers
 //   posterior_per_warp     16 or 32 lanes own a row, each lane one line of its matrix
+//   posterior_in_tiles     a block owns a row, with its matrix spread over the threads' registers
 //   posterior_per_block    a block owns a row at a time, in shared memory if the matrix fits
 
 __host__ __device__ constexpr int packed_at(int i, int j) {
@@ -168,6 +169,92 @@ posterior_per_warp(const T* __restrict__ precision, const T* __restrict__ inform
         moments[at.moments + e * rows] = solved[e] + solved[PACKED + i] * solved[PACKED + k];
         moments[at.moments + (PACKED + e) * rows] = solved[e];
     }
+}
+
+// For ranks up to 16 TILES. The matrix is cut into tiles of 16x16, and each of the 16x16 threads
+// holds one value of every tile on or below the diagonal, so only the pivot's column is shared.
+template <typename T, int TILES>
+__global__ void __launch_bounds__(256, 1)
+posterior_in_tiles(const T* __restrict__ precision, const T* __restrict__ information,
+                   const T* __restrict__ prior, T* __restrict__ mean, T* __restrict__ moments,
+                   T* __restrict__ log_determinant, bool* __restrict__ failed, long long rows,
+                   long long, int rank) {
+    constexpr int SIZE = 16 * TILES;
+    __shared__ T columns[2][SIZE + 1], pivots[SIZE];
+    const int down = threadIdx.x / 16, across = threadIdx.x % 16, packed = packed_at(rank, 0);
+    const Place at(blockIdx.x, rows, rank);
+
+    T a[packed_at(TILES, 0)], b[TILES];
+#pragma unroll
+    for (int p = 0; p < TILES; ++p) {
+        const int i = 16 * p + down;
+        b[p] = i < rank ? information[at.vector + i * rows] : T(0);
+#pragma unroll
+        for (int q = 0; q < TILES; ++q) {
+            if (q > p) continue;
+            const int k = 16 * q + across;
+            const T value = i < rank && k < rank ? precision[at.matrix + packed_at(i, k) * rows] : T(0);
+            a[packed_at(p, q)] = value + (i == k && i < rank ? prior[at.group * rank + i] : T(0));
+        }
+    }
+
+    bool sound = true;
+#pragma unroll
+    for (int t = 0; t < TILES; ++t) {
+#pragma unroll 1
+        for (int j = 0; j < 16 && 16 * t + j < rank; ++j) {
+            // Alternating between two buffers needs one barrier a step instead of two.
+            T* column = columns[j % 2];
+#pragma unroll
+            for (int p = 0; p < TILES; ++p) {
+                if (p >= t && across == j) column[16 * p + down] = a[packed_at(p, t)];
+                if (p < t && down == j) column[16 * p + across] = a[packed_at(t, p)];
+            }
+            if (down == j && across == 0) column[SIZE] = b[t];
+            __syncthreads();
+            const T pivot = column[16 * t + j], reciprocal = T(1) / pivot;
+            sound = sound && is_sound(pivot);
+            if (threadIdx.x == 0) pivots[16 * t + j] = pivot;
+#pragma unroll
+            for (int p = 0; p < TILES; ++p) {
+                const bool leads = p == t && down == j;
+                const T ratio = leads ? -reciprocal : column[16 * p + down] * reciprocal;
+                b[p] = (leads ? T(0) : b[p]) - ratio * column[SIZE];
+#pragma unroll
+                for (int q = 0; q < TILES; ++q) {
+                    if (q > p) continue;
+                    T& value = a[packed_at(p, q)];
+                    const T swept = (leads ? T(0) : value) - ratio * column[16 * q + across];
+                    value = q == t && across == j ? ratio : swept;
+                }
+            }
+        }
+    }
+
+    __syncthreads();
+    T* solution = columns[0];
+#pragma unroll
+    for (int p = 0; p < TILES; ++p)
+        if (across == 0) solution[16 * p + down] = sound ? b[p] : T(0);
+    if (threadIdx.x < rank) pivots[threadIdx.x] = log(pivots[threadIdx.x]);
+    __syncthreads();
+    if (threadIdx.x < rank) mean[at.vector + threadIdx.x * rows] = solution[threadIdx.x];
+#pragma unroll
+    for (int p = 0; p < TILES; ++p) {
+#pragma unroll
+        for (int q = 0; q < TILES; ++q) {
+            const int i = 16 * p + down, k = 16 * q + across;
+            if (q > p || k > i || i >= rank) continue;
+            const T covariance = sound ? -a[packed_at(p, q)] : T(0);
+            moments[at.moments + packed_at(i, k) * rows] = covariance + solution[i] * solution[k];
+            moments[at.moments + (packed + packed_at(i, k)) * rows] = covariance;
+        }
+    }
+    if (threadIdx.x) return;
+    T log_pivots = T(0);
+    for (int j = 0; j < rank; ++j) log_pivots += pivots[j];
+    log_determinant[blockIdx.x] = sound ? -log_pivots : T(0);
+    failed[blockIdx.x] = !sound;
 }
 
 // Dynamic shared memory holds one column of rank + 1 values, then the matrix unless it `spills`

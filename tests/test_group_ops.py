@@ -151,7 +151,7 @@ def test_aggregating_the_patches_themselves_gives_the_picture(xp, rng, shape, pa
         pixels = picture.reshape(-1, 2)[sums.first :][: len(counts)]
         sums.values[:] += xp.asarray((cover[:, None] * pixels).astype(np.float32))
 
-    references, members = reference_grid(*shape, patch, 4, 1), min(8, guide.candidates)
+    references, members = reference_grid(*shape, patch, min(patch, 4), 1), min(8, guide.candidates)
     (mean,) = aggregate(xp, picture.shape, references, taper, add_patches, lambda done, total: None)
     np.testing.assert_allclose(to_host(mean), picture, atol=1e-5)
 

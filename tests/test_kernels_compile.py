@@ -57,7 +57,7 @@ INSTANCES = {
         for spills in (False, True)
     },
     row_posteriors.KERNEL_FILE: {
-        row_posteriors.kernel_name(dtype, rank) for dtype in DTYPES for rank in range(1, 34)
+        row_posteriors.kernel_name(dtype, rank) for dtype in DTYPES for rank in range(1, 130)
     },
     wavelet_level.KERNEL_FILE: {
         wavelet_level.kernel_name(direction, dtype, dimensions, taps)

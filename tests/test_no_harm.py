@@ -19,6 +19,23 @@ def test_no_band_is_harmed(seed):
 
 
 @pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(9203, id="stars under shot noise are no speckle"),
+        pytest.param(11906, id="stars under speckle keep their height"),
+        pytest.param(9559, id="grey texture under shot noise is no grain"),
+        pytest.param(9923, id="coloured texture under shot noise is no grain"),
+        pytest.param(9387, id="quiet dark ground is no stuck value"),
+        pytest.param(9391, id="a bound that the other bands share is no stuck value"),
+        pytest.param(9830, id="the wings of noiseless stars are no clipped noise"),
+    ],
+)
+def test_scene_that_resembles_noise_or_faults_stays(seed):
+    name, clean, noisy = draw(seed)
+    assert harm_done(clean, noisy, gn.denoise(noisy)) == [], name
+
+
+@pytest.mark.parametrize(
     ("noise_left", "shift", "harm"),
     [(1, 0, []), (1.2, 0, ["error"]), (0, 0.03, ["mean"]), (float("nan"), 0, ["error", "mean"])],
 )

@@ -48,7 +48,7 @@ def check(xp, dtype, precision, information, prior):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("rank", [1, 2, 5, 8, 9, 12, 13, 16, 17, 31, 32, 33, 70])
+@pytest.mark.parametrize("rank", [1, 2, 5, 8, 9, 12, 13, 16, 17, 31, 32, 33, 64, 70, 127, 128, 129])
 def test_matches_the_definition(xp, rng, dtype, rank):
     check(xp, dtype, *problem(rng, 2, rank, 19))
 
@@ -67,13 +67,13 @@ def test_enough_rows_for_every_thread(rng):
     check(np, np.float32, *problem(rng, 3, 8, 5001))
 
 
-@pytest.mark.parametrize("rank", [5, 13, 32, 70])
+@pytest.mark.parametrize("rank", [5, 13, 32, 70, 130])
 def test_threads_in_reverse_order(emulated, monkeypatch, rng, rank):
     monkeypatch.setattr(kernels, "reversed_order", True)
     check(emulated, np.float32, *problem(rng, 1, rank, 21))
 
 
-@pytest.mark.parametrize("rank", [2, 13, 33])
+@pytest.mark.parametrize("rank", [2, 13, 33, 130])
 def test_bad_matrices_are_reported_and_spare_their_neighbours(xp, rng, rank):
     precision, information, prior = problem(rng, 1, rank, 20)
     prior[:] = 0

@@ -59,7 +59,7 @@ def _usual_detail(planes: Array, stride: int) -> HostArray:
 
 
 def _without_unseen_curve(terms: HostArray, brightest: HostArray) -> HostArray:
-    """A slight rise up to the `brightest` tenth of the blocks cannot show that the variance goes on to soar.
+    """A slight rise up to the `brightest` blocks cannot show that the variance goes on to soar.
 
     Points of light would then pass for speckle. So the law goes on straight, but for the curve that
     its slope implies if the noise is a share of the light.

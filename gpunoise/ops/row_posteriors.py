@@ -18,7 +18,7 @@ KERNEL_FILE = "row_posteriors.cu"
 THREADS = 256
 # The largest rank whose matrix fits one thread's registers, by element size.
 THREAD_RANKS = {4: 12, 8: 8}
-WARP_RANK = 32
+WARP_RANK, TILED_RANK = 32, 128
 
 
 class RowPosteriors(NamedTuple):
@@ -89,6 +89,8 @@ def kernel_name(dtype: np.dtype[Any], rank: int) -> str:
         return cuda.instance_name("posterior_per_thread", dtype, rank)
     if rank <= WARP_RANK:
         return cuda.instance_name("posterior_per_warp", dtype, rank)
+    if rank <= TILED_RANK:
+        return cuda.instance_name("posterior_in_tiles", dtype, 2 * -(-rank // 32))
     return cuda.instance_name("posterior_per_block", dtype)
 
 
@@ -103,8 +105,10 @@ def _run_on_gpu(inputs: list[Array], result: RowPosteriors) -> None:
     elif rank <= WARP_RANK:
         rows_per_block = THREADS // (16 if rank <= 16 else 32)
         blocks = -(-count // rows_per_block)
+    elif rank <= TILED_RANK:
+        blocks, arguments = count, [*arguments, np.int32(rank)]
     else:
-        threads = THREADS if rank <= 128 else 1024
+        threads = 1024
         resident = cuda.device_attribute(xp, "MaxThreadsPerMultiProcessor") // threads
         blocks = min(count, resident * cuda.device_attribute(xp, "MultiProcessorCount"))
         # The information vector is swept with the matrix, as its last row.

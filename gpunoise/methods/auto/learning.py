@@ -60,7 +60,7 @@ class NoiseLearner:
 
     def learn(self) -> GridFit:
         cube, sample, given, before = self.cube, self.sample, self.look.given, None
-        jumped, moved = False, 0.0
+        jumped, moved, step = False, 0.0, np.inf
         if self.noise.has_few_counts or self._lags.any():
             return self._under_known_law()
         for done in range(MAX_ROUNDS):
@@ -75,9 +75,13 @@ class NoiseLearner:
                 settled = sample.complete and self.noise.is_plain and agreed and moved < 0.05
             else:
                 steps = np.abs(state - before).max(axis=0) / deviation
-                step = max(np.quantile(steps, 0.9), steps.max() / 5, moved - _STRIPES_SETTLED)
+                last, step = (
+                    step,
+                    max(np.quantile(steps, 0.9), steps.max() / 5, moved - _STRIPES_SETTLED),
+                )
                 settled = step < _SETTLED * _IMPATIENCE**done
-                is_faint = model.rank > MOST_EXACT_RANK or self.noise.is_faint
+                # Steps that no longer halve have reached what the scene keeps them at.
+                is_faint = model.rank > MOST_EXACT_RANK or (self.noise.is_faint and step > last / 2)
                 if is_faint and self.noise.information.mean() > 0.9:
                     settled |= max(np.median(steps), moved) < _ROUGHLY_SETTLED * _IMPATIENCE**done
             if settled and not jumped and (before is None or done >= self._seek_impulses_in):

@@ -11,7 +11,7 @@ from gpunoise.methods.auto.standard import StandardCube
 from gpunoise.noise.elements import ElementNoise
 from gpunoise.ops.inlier_weights import Weights, band_table, inlier_weights
 from gpunoise.ops.residual_scores import largest_misfits
-from gpunoise.ops.row_posteriors import RowPosteriors, packed_products, row_posteriors
+from gpunoise.ops.row_posteriors import RowPosteriors, packed_products, packed_size, row_posteriors
 
 _WEAK_PRIOR = 0.01
 _FAR_OUT, _GROSS = 5.0, 15.0
@@ -67,7 +67,7 @@ class PixelModel:
             precisions = precisions / self.exposure
         self.table = band_table(self.xp, cube.dtype, noise.parameters(self.exposure))
 
-        self.packed = self.rank * (self.rank + 1) // 2
+        self.packed = packed_size(self.rank)
         # A pixel's brightness is known only as well as its bands together tell it.
         unsure = np.median(noise.law.skewness(mean)) / np.sqrt(len(mean))
         self._emphasis_floor = float(_EMPHASIS_FLOOR * unsure)
