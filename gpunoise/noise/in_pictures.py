@@ -31,7 +31,9 @@ _LEAST_GRAIN, _LEAST_GREY_GRAIN = 2.5, 8.0
 """How many times the finest detail's variance the middle frequencies of grain have. Without colours
 to vouch for it, texture under white noise would pass at the lower ratio."""
 _LEAST_STRUCTURE = 0.1
-_PLATEAU, _LEVEL_END = 0.8, 1.7
+_PLATEAU = 0.8
+_LEVEL_END = 1.7, 1.3
+"""The two rings of frequency before the last, over that one."""
 _MOST_FALL = 11.0
 """Of a floor, from wavelengths of eight pixels to four. Blurred texture falls faster."""
 _LEAST_CHROMA, _MOST_CHROMA = 0.12, 4.0
@@ -289,7 +291,7 @@ def _is_texture_under_noise(floor: grain.Floor) -> bool:
 
     What rises above that is all the scene that there is, if nothing else stands out.
     """
-    ends_level = floor.spectrum[-3] < _LEVEL_END * floor.spectrum[-1]
+    ends_level = (floor.spectrum[-3:-1] / floor.spectrum[-1] < _LEVEL_END).all()
     return bool(ends_level and floor.structured <= _LEAST_STRUCTURE and _is_coarse(floor))
 
 

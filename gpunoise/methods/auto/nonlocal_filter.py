@@ -42,7 +42,7 @@ _PASSES = {
     2: (Pass(5, 4, 64), Pass(7, 4, 64, 0.6)),
     3: (Pass(4, 3, 96), Pass(6, 4, 64, 0.8)),
     5: (Pass(3, 3, 96), Pass(5, 4, 64, 0.8)),
-    8: (Pass(2, 4, 128), Pass(4, 4, 48, 1.1)),
+    8: (Pass(2, 3, 64), Pass(4, 4, 48, 1.1)),
     BATCH: (Pass(2, 4, 128), Pass(3, 4, 64, 1.2)),
 }
 """By the most channels that they serve."""

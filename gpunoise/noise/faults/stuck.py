@@ -12,7 +12,7 @@ from gpunoise.ops.quantiles import sorted_bands
 
 _AT_RANDOM, _IN_REGIONS = 0.08, 0.4
 _AS_FAR = 0.55
-_COMMON, _LEANING = 0.1, 0.4
+_COMMON, _LEANING = 0.1, 0.65
 """A share of a band, and the next band's mean there, in its own deviations."""
 _MOST_STUCK = 0.6
 """A value that fills more of a band is its background."""
