@@ -11,7 +11,7 @@ from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
 from gpunoise.backend.memory import chunk_elements
 from gpunoise.backend.threads import map_chunks
 from gpunoise.engine.bands import Measurements
-from gpunoise.noise.bounds import find_clipping, has_piles
+from gpunoise.noise.bounds import find_clipping, have_piles
 from gpunoise.noise.faults.saturation import saturated
 from gpunoise.noise.faults.stuck import fill_regions
 from gpunoise.ops.blur import blur
@@ -33,7 +33,7 @@ def saturation_levels(excerpt: Measurements, deviations: HostArray) -> HostArray
     """
     pixels, extremes = excerpt.sample(), excerpt.extremes
     sample, low = pixels.read(), np.full_like(extremes[0], -np.inf)
-    if has_piles(extremes, sample):
+    if have_piles(extremes, sample).any():
         neighbours = [each.read() for each in pixels.neighbours()]
         regions = fill_regions(extremes, sample, neighbours)
         low = find_clipping(extremes, sample, neighbours, deviations, regions).clipped_at[0]

@@ -74,10 +74,10 @@ def _counts_at_edge(sample: Array, edges: HostArray) -> tuple[HostArray, HostArr
     return np.stack([at_low, at_high]), np.stack([above, below])
 
 
-def has_piles(extremes: HostArray, sample: Array) -> bool:
-    """Whether any band of the `sample` repeats its `extremes` often enough to be clipped."""
+def have_piles(extremes: HostArray, sample: Array) -> HostArray:
+    """Whether each band of the `sample` repeats its `extremes` often enough to be clipped."""
     low, high = namespace(sample).asarray(extremes.astype(sample.dtype))
-    return int(((sample == low) | (sample == high)).sum(axis=0).max()) >= 5
+    return to_host(((sample == low) | (sample == high)).sum(axis=0)) >= 5
 
 
 def find_clipping(
@@ -90,7 +90,7 @@ def find_clipping(
     such as the next pixel or band.
     """
     xp = namespace(sample)
-    if not has_piles(extremes, sample):
+    if not have_piles(extremes, sample).any():
         return Bounds.open(extremes.shape[1])
     pile, neighbour = _counts_at_edge(sample, extremes)
     piled = (pile >= 3 * neighbour + 2) & (neighbour > 0)

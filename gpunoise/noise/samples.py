@@ -13,6 +13,16 @@ def counts_around(sample: Array, value: Array) -> HostArray:
     return to_host(xp.stack([(sample == each).sum(axis=0) for each in (below, value, above)]))
 
 
+def band_means(*arrays: Array) -> HostArray:
+    """(arrays, bands): the float32 mean of each band, along the last axis, after one wait."""
+    xp, means = namespace(arrays[0]), []
+    for array in arrays:
+        # A product is several times quicker than a sum down the columns.
+        values = array.reshape(-1, array.shape[-1]).astype(np.float32, copy=False)
+        means.append(xp.ones(len(values), np.float32) @ values / max(len(values), 1))
+    return to_host(xp.stack(means))
+
+
 def marchenko_pastur_edge(bands: int, pixels: float) -> float:
     """The largest eigenvalue that the covariance of unit white noise has by chance."""
     return (1 + (bands / pixels) ** 0.5) ** 2

@@ -9,19 +9,18 @@ from gpunoise.backend.arrays import Array, HostArray, to_host
 from gpunoise.engine.bands import Measurements, PixelSample
 from gpunoise.engine.line_table import LineTable
 from gpunoise.methods.auto.standard import KnownFaults, StandardCube, on_lines
-from gpunoise.noise.bounds import Bounds, are_salt_and_pepper, find_clipping, has_piles
+from gpunoise.noise.bounds import Bounds, are_salt_and_pepper, find_clipping, have_piles
 from gpunoise.noise.counts import counts_law, lattice_step
 from gpunoise.noise.elements import ElementNoise
 from gpunoise.noise.factors import LAGS
 from gpunoise.noise.faults.piles import find_piles
 from gpunoise.noise.faults.stuck import (
     are_scattered,
-    clumping,
     fill_regions,
     find_stuck_values,
-    follow_other_bands,
-    ignore_the_scene,
     next_bands,
+    of_bands,
+    strike_blindly,
 )
 from gpunoise.noise.grain import WHITE
 from gpunoise.noise.in_pictures import excerpt, photon_counts
@@ -191,27 +190,24 @@ def _repeated_values(
 
     sample, neighbours = alive(pixels), functools.cache(lambda: [*map(alive, pixels.neighbours())])
     bounds = Bounds.open(cube.bands)
-    if has_piles(measured.extremes, sample):
-        beside = neighbours()[0]
-        filled = xp.where(xp.isnan(beside), xp.asarray(units.offset.astype(beside.dtype)), beside)
-        regions = fill_regions(measured.extremes, sample, neighbours())
-        next_band = next_bands(sample)
-        fits = [filled, next_band][: cube.bands]
-        bounds = find_clipping(measured.extremes, sample, fits, units.scale, regions)
-    if bounds.any:
-        witness = next_band if related else beside
-        scattered = not related and are_scattered(bounds.clipped_at, sample, neighbours())
-        impulses = are_salt_and_pepper(measured.extremes, sample, witness, scattered)
-        bounds = bounds.without_clipping(impulses & ~regions)
+    if len(at := np.flatnonzero(have_piles(measured.extremes, sample))):
+        extremes, (own, *around) = measured.extremes[:, at], of_bands(at, sample, *neighbours())
+        beside, next_band = around[0], next_bands(sample, at)
+        filled = xp.where(xp.isnan(beside), xp.asarray(units.offset[at].astype(own.dtype)), beside)
+        regions, fits = fill_regions(extremes, own, around), [filled, next_band][: cube.bands]
+        if (found := find_clipping(extremes, own, fits, units.scale[at], regions)).any:
+            scattered = not related and are_scattered(found.clipped_at, own, around)
+            impulses = are_salt_and_pepper(
+                extremes, own, next_band if related else beside, scattered
+            )
+            bounds.clipped_at[:, at] = found.without_clipping(impulses & ~regions).clipped_at
     if given is not None:
         bounds = _with_given_bounds(bounds, given, measured)
     stuck = find_stuck_values(sample, bounds.clipped_at)
     if given is not None:
         stuck = np.where(np.isnan(stuck), given.stuck_at[measured.active].T, stuck)
     if np.isfinite(stuck).any():
-        faulty = are_scattered(stuck, sample, neighbours(), related)
-        faulty &= not related or ~follow_other_bands(stuck, sample)
-        stuck = np.where(faulty & ignore_the_scene(stuck, sample, neighbours()), stuck, np.nan)
+        stuck = np.where(strike_blindly(stuck, sample, neighbours(), related), stuck, np.nan)
     return bounds, stuck
 
 
@@ -234,9 +230,7 @@ def _noisy_stuck_values(
     shares, counts = hit.mean(axis=0), hit.sum(axis=1)
     others = (counts @ hit) / xp.maximum(hit.sum(axis=0), 1) - 1
     independent = to_host(others < 1.5 * (shares.sum() - shares) + 1)
-    faulty = (clumping(centres, own, beside).min(axis=0) < _MOST_CLUMPING) & independent
-    faulty &= (reaches > 0) & ignore_the_scene(centres, own, beside)
-    faulty &= ~follow_other_bands(centres, own)
+    faulty = strike_blindly(centres, own, beside, True, _MOST_CLUMPING) & independent
     return np.where(faulty, centres, np.nan), reaches * faulty
 
 

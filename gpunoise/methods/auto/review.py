@@ -21,6 +21,7 @@ from gpunoise.noise.finest_detail import within_finest_detail
 from gpunoise.noise.gated_dct import gated_dct_levels
 from gpunoise.noise.levels import BandUnits
 from gpunoise.noise.planes import MIN_SIDE
+from gpunoise.noise.samples import band_means
 from gpunoise.noise.scoring import Scorer
 from gpunoise.ops.block_energies import SIDE
 
@@ -129,7 +130,7 @@ def _are_unrelated(data: Array) -> bool:
     here = tame[1:-1, 1:-1].reshape(-1, bands)
     around = (tame[2:, 2:] + tame[2:, :-2] + tame[:-2, 2:] + tame[:-2, :-2]).reshape(-1, bands) / 4
     products = here * here, here * around, here * xp.roll(around, 1, axis=1)
-    total, own, shared = to_host(xp.stack([part.mean(axis=0) for part in products]))
+    total, own, shared = band_means(*products)
     seen = own > 4 * total / np.sqrt(len(here))
     if (pairs := (seen & np.roll(seen, 1))).mean() < 0.1:
         return False
@@ -226,10 +227,10 @@ def _without_part(data: Array, signal: Array) -> Array:
 
 def _agreement_of_neighbours(scores: Array) -> HostArray:
     """Each band's correlation between neighbouring pixels, along the axis where it is greater."""
-    xp, bands = namespace(scores), scores.shape[2]
+    xp = namespace(scores)
     tame = xp.where(xp.isnan(scores), 0, xp.clip(scores, -_FAR_OUT, _FAR_OUT))
     products = tame * tame, tame[1:] * tame[:-1], tame[:, 1:] * tame[:, :-1]
-    own, *shared = to_host(xp.stack([part.reshape(-1, bands).sum(axis=0) for part in products]))
+    own, *shared = band_means(*products)
     return np.max(shared, axis=0) / np.maximum(own, 1e-30)
 
 
@@ -254,12 +255,11 @@ def _freedom_of_pixels(scores: Array, sparse: HostArray) -> float:
 
 def _fault_share(odd: Array, claimed: HostArray) -> HostArray:
     """The `claimed` share of outliers where they fall independently, and else that of lone ones."""
-    xp, bands = namespace(odd), odd.shape[2]
+    xp = namespace(odd)
     if min(odd.shape[:2]) < 2:
         return claimed
     in_next_band = odd & xp.roll(odd, 1, axis=2)
     lone = odd & (neighbour_sums(odd.astype(np.uint8)) == 0) & ~in_next_band
-    parts = odd, in_next_band, lone
-    rate, shared, lonely = to_host(xp.stack([p.reshape(-1, bands).mean(axis=0) for p in parts]))
+    rate, shared, lonely = band_means(odd, in_next_band, lone)
     independent = fall_independently(odd) & (shared <= rate * (1.6 * np.roll(rate, 1) + 0.05))
     return np.where(independent, claimed, np.minimum(lonely, np.minimum(claimed, DENSE / 2)))

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import pdtrc
 
-from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.backend.arrays import Array, HostArray, namespace
+from gpunoise.noise.samples import band_means
 
 DENSE = 0.02
 """The share of impulses from which on they touch so often that company is no evidence."""
@@ -56,16 +57,16 @@ def fall_independently(odd: Array) -> HostArray:
 
     Strokes and objects make them touch. A fault of a whole line does not count as that.
     """
-    xp, (rows, cols, bands) = namespace(odd), odd.shape
-    odd = odd.astype(np.float32)
+    rows, cols, _ = odd.shape
     pairs = (
-        odd[1:] * odd[:-1],
-        odd[:, 1:] * odd[:, :-1],
-        odd[1:, 1:] * odd[:-1, :-1],
-        odd[1:, :-1] * odd[:-1, 1:],
+        odd[1:] & odd[:-1],
+        odd[:, 1:] & odd[:, :-1],
+        odd[1:, 1:] & odd[:-1, :-1],
+        odd[1:, :-1] & odd[:-1, 1:],
     )
+    odd = odd.astype(np.float32)
     parts = odd, odd.mean(axis=0) ** 2, odd.mean(axis=1) ** 2, *pairs
-    rate, *means = to_host(xp.stack([part.reshape(-1, bands).mean(axis=0) for part in parts]))
+    rate, *means = band_means(*parts)
     by_chance = np.stack([*means[:2], rate**2, rate**2])
     # Impulses stand out better against some signals than others, so they seem to gather a little.
     limit = 1.6 * by_chance + 0.03 * rate + 3 * np.sqrt(by_chance / (rows * cols))

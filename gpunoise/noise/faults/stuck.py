@@ -63,7 +63,7 @@ def drop_stuck(values: Array, stuck: Array) -> None:
     namespace(values).copyto(values, np.nan, where=stuck_elements(values, stuck))
 
 
-def clumping(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
+def _clumping(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
     """(neighbours, 2, bands): how far each of `values` is more common beside itself than elsewhere.
 
     It is 0 for one that falls at random, and 1 for one that fills regions. Chance is taken off.
@@ -87,17 +87,41 @@ def clumping(values: HostArray, sample: Array, neighbours: list[Array]) -> HostA
     return np.stack(found, axis=1)
 
 
-def are_scattered(
-    values: HostArray, sample: Array, neighbours: list[Array], or_in_lines: bool = False
+def are_scattered(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
+    """Which of the (2, bands) `values` strike lone pixels."""
+    return (_clumping(values, sample, neighbours).max(axis=0) < _AT_RANDOM) & np.isfinite(values)
+
+
+def strike_blindly(
+    values: HostArray,
+    sample: Array,
+    neighbours: list[Array],
+    related: bool,
+    most_clumping: float = _AT_RANDOM,
 ) -> HostArray:
-    """Which of the (2, bands) `values` strike lone pixels or, with `or_in_lines`, thin lines."""
-    least_or_most = np.min if or_in_lines else np.max
-    return (least_or_most(clumping(values, sample, neighbours), axis=0) < _AT_RANDOM) & np.isfinite(
-        values
-    )
+    """Which of the (2, bands) `values` strike lone pixels, whatever the scene there is.
+
+    If the bands are `related`, they may strike thin lines too, and the next band is a witness.
+    """
+    at = np.flatnonzero(np.isfinite(values).any(axis=0))
+    own, *beside = of_bands(at, sample, *neighbours)
+    clumps = _clumping(some := values[:, at], own, beside)
+    found = (clumps.min(axis=0) if related else clumps.max(axis=0)) < most_clumping
+    found &= _ignore_the_scene(some, own, beside)
+    if related:
+        found &= ~_follow_witness(some, own, next_bands(sample, at))
+    blind = np.zeros(values.shape, bool)
+    blind[:, at] = found
+    return blind & np.isfinite(values)
 
 
-def ignore_the_scene(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
+def of_bands(bands: HostArray, *samples: Array) -> list[Array]:
+    """These `bands` of each of the (pixels, bands) `samples`."""
+    at = namespace(samples[0]).asarray(bands)
+    return [sample.take(at, axis=1) for sample in samples]
+
+
+def _ignore_the_scene(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
     """Which of the (2, bands) `values` are as far from the pixels beside them as from any others.
 
     The common values of a coarsely digitised band occur only where the scene is near them.
@@ -114,12 +138,12 @@ def ignore_the_scene(values: HostArray, sample: Array, neighbours: list[Array]) 
     return np.asarray(np.max(beside or [anywhere], axis=0) > _AS_FAR * anywhere)
 
 
-def follow_other_bands(values: HostArray, sample: Array) -> HostArray:
-    """Which of the (2, bands) `values` are common, and lie where the next band leans their way.
+def _follow_witness(values: HostArray, sample: Array, witness: Array) -> HostArray:
+    """Which of the (2, bands) `values` are common, and lie where the `witness` leans their way.
 
     Such a value is the scene's own ground. The few pixels of a dead line may lean by chance.
     """
-    xp, witness = namespace(sample), next_bands(sample)
+    xp = namespace(sample)
     seen = ~xp.isnan(sample + witness)
     count, centred = xp.maximum(seen.sum(axis=0), 1), []
     for part in (sample, witness):
@@ -132,14 +156,13 @@ def follow_other_bands(values: HostArray, sample: Array) -> HostArray:
     return np.asarray((share > _COMMON) & (other * np.sign(own) > _LEANING * share))
 
 
-def next_bands(sample: Array) -> Array:
-    """For each band of a (pixels, bands) `sample`, the one before it, or after the first."""
-    xp, bands = namespace(sample), sample.shape[1]
-    return sample.take(xp.abs(xp.arange(bands) - 1) % bands, axis=1)
+def next_bands(sample: Array, bands: HostArray) -> Array:
+    """For each of these `bands` of a `sample`, the one before it, or after the first."""
+    return of_bands(np.abs(bands - 1) % sample.shape[1], sample)[0]
 
 
 def fill_regions(values: HostArray, sample: Array, neighbours: list[Array]) -> HostArray:
     """Which of the (2, bands) `values` lie side by side along both axes, as in saturation."""
     xp = namespace(sample)
     piles = to_host((sample == xp.asarray(values.astype(sample.dtype))[:, None]).mean(axis=1))
-    return (clumping(values, sample, neighbours).min(axis=0) > _IN_REGIONS) | (piles > _MOST_STUCK)
+    return (_clumping(values, sample, neighbours).min(axis=0) > _IN_REGIONS) | (piles > _MOST_STUCK)
