@@ -34,6 +34,9 @@ _RADIUS = np.hypot(_U, _V)
 _RINGS = np.digitize(_RADIUS, [0.5, 2.5, 3.5, 4.5, 6, 7.5, 9.5, 11.5, 13.5, 15.5, 17.5]) - 1
 _RING_COUNT = _RINGS.max() + 1
 _TO_RINGS = (np.arange(_RING_COUNT)[:, None] == _RINGS) / np.bincount(_RINGS + 1)[1:, None]
+_TO_HALF_RINGS = np.array(
+    [(2 * _TO_RINGS * (half == (_U + _V) % 2)).T for half in (0, 1)], np.float32
+)
 _TEXTURE_SLOPES = 2.4, 3.0, 4.0
 """Of the power spectra of natural textures, against frequency, on logarithmic axes."""
 
@@ -114,7 +117,7 @@ def find_floor(plane: Array) -> Floor | None:
         return None
     means, blocks, squares = means[usable], blocks[usable], squares[usable]
     # One half of the frequencies chooses the blocks on which the other half is measured.
-    halves = [squares @ (2 * _TO_RINGS * (parity == (_U + _V) % 2)).T for parity in (0, 1)]
+    halves = (squares @ _TO_HALF_RINGS).astype(np.float64)
     count, spectrum = max(int(_FLATTEST * len(blocks)), _LEAST_BLOCKS), np.median(halves[0], axis=0)
     for _ in range(3):
         gates = [(half / np.maximum(spectrum, 1e-30))[:, :7].mean(axis=1) for half in halves]

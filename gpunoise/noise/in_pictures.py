@@ -19,6 +19,7 @@ from gpunoise.noise.gated_dct import gated_dct_levels
 from gpunoise.noise.levels import are_colours, regress
 from gpunoise.noise.planes import MIN_SIDE, measure_planes
 from gpunoise.noise.variance import VarianceLaw
+from gpunoise.ops.band_statistics import BandStatistics, partial_statistics
 
 _LAW_PIXELS, _RUN = 1 << 18, 64
 _SAME_NOISE = 0.003
@@ -119,26 +120,22 @@ def picture_noise(picture: Array, levels: HostArray, values: Array | None = None
 def photon_counts(picture: Array) -> tuple[HostArray, VarianceLaw | None]:
     """Each band's step between values, or 0, and Poisson's law if the picture has few counts."""
     xp, values = namespace(picture), picture.reshape(-1, picture.shape[2])
-    lows = to_host(xp.where(xp.isnan(values), np.inf, values).min(axis=0))
-    lows = np.where(np.isfinite(lows), lows, 0)
     steps = lattice_step(values[:: max(1, len(values) // 8192) | 1])
     if (steps > 0).mean() < 0.5 or min(picture.shape[:2]) < MIN_SIDE:
         return steps, None
     # Diagonal detail holds least of the scene.
     down = picture[1:] - picture[:-1]
-    squares = ((down[:, 1:] - down[:, :-1]) ** 2 / 4).reshape(-1, len(lows))
-    means, variances = (_mean_of_known(part) for part in (values, squares))
+    own, detail = _statistics(picture), _statistics((down[:, 1:] - down[:, :-1]) ** 2 / 4)
+    means, variances = (each.sums / np.maximum(each.counts, 1) for each in (own, detail))
+    lows = np.where(own.counts > 0, own.lows, 0)
     if (law := counts_law(steps, lows, means, variances)) is None:
         return steps, None
     counts = (picture - xp.asarray(lows)) / xp.asarray(law.terms[1])
     return steps, law if arrive_independently(counts) else None
 
 
-def _mean_of_known(values: Array) -> HostArray:
-    xp, absent = namespace(values), namespace(values).isnan(values)
-    parts = xp.where(absent, 0, values), ~absent
-    sums, counts = to_host(xp.stack([part.sum(axis=0, dtype=np.float64) for part in parts]))
-    return np.asarray(sums / np.maximum(counts, 1))
+def _statistics(picture: Array) -> BandStatistics:
+    return BandStatistics.of([partial_statistics(namespace(picture).ascontiguousarray(picture))])
 
 
 def moments(picture: Array, known: Array) -> tuple[HostArray, HostArray]:
@@ -205,13 +202,8 @@ def _without_texture(
 
 
 def _spans(picture: Array) -> HostArray:
-    xp, values = namespace(picture), picture.reshape(-1, picture.shape[2])
-    absent = xp.isnan(values)
-    ends = (
-        xp.where(absent, -np.inf, values).max(axis=0),
-        xp.where(absent, np.inf, values).min(axis=0),
-    )
-    return np.maximum(to_host(ends[0] - ends[1]), 0).astype(np.float64)
+    lows, highs = _statistics(picture).extremes
+    return np.maximum(highs - lows, 0)
 
 
 def _with_grain(picture: Array, is_quantised: bool) -> PictureNoise | None:
