@@ -5,6 +5,7 @@ they never occur, and nothing piles up.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -96,12 +97,7 @@ def find_clipping(
     piled = (pile >= 3 * neighbour + 2) & (neighbour > 0)
     piled &= ~_falls_like_counts(sample, extremes, neighbour)
     if piled.any():
-
-        def count_within(distance: HostArray) -> HostArray:
-            inner = xp.asarray(extremes + INWARD * distance)
-            counts = [(sample < inner[0]).sum(axis=0), (sample > inner[1]).sum(axis=0)]
-            return to_host(xp.stack(counts)) - pile
-
+        count_within = partial(_count_inside, sample, extremes)
         # With coarse counts, the nearest value that can occur may lie further in.
         close = np.maximum(count_within(deviations / 4), neighbour * (count_within(deviations) > 0))
         approached = close >= pile / 20
@@ -112,6 +108,15 @@ def find_clipping(
         alike = (extremes[:, :, None] == extremes[:, None]) & piled[:, None]
         piled &= shown | ((alike & shown[:, None]).sum(axis=2) > _MOST * alike.sum(axis=2))
     return Bounds(_at(extremes, piled), _at(extremes, np.zeros_like(piled)))
+
+
+def _count_inside(sample: Array, extremes: HostArray, distance: HostArray) -> HostArray:
+    """(2, bands): how many values lie within this `distance` of each edge, and not on it."""
+    xp = namespace(sample)
+    edges = np.stack([extremes.astype(sample.dtype), extremes + INWARD * distance])
+    (low, high), (above, below) = xp.asarray(edges)
+    sides = (sample > low) & (sample < above), (sample < high) & (sample > below)
+    return to_host(xp.stack(sides).sum(axis=1))
 
 
 def _falls_like_counts(sample: Array, extremes: HostArray, neighbour: HostArray) -> HostArray:
@@ -148,12 +153,13 @@ def _leans_outward(edges: HostArray, sample: Array, fit: Array, pile: HostArray)
 
 
 def are_salt_and_pepper(
-    extremes: HostArray, sample: Array, witness: Array, scattered: HostArray | bool
+    extremes: HostArray, sample: Array, witness: Array, scattered: HostArray | bool, near: HostArray
 ) -> HostArray:
     """(2, bands): True for the `extremes` on which dense impulses, and not clipped values, pile up.
 
     Clipping strikes dark or bright pixels. A `witness` that follows the `sample`, such as the next
-    band or pixel, shows whether it does. Thinner impulses are later told apart one by one.
+    band or pixel, shows whether it does. Clipped noise also leaves many values `near` the bound.
+    Thinner impulses are later told apart one by one.
     """
     xp = namespace(sample)
     low, high = xp.asarray(extremes.astype(sample.dtype))
@@ -175,7 +181,7 @@ def are_salt_and_pepper(
     # Flat ground on a bound has nothing to lean by, but all its other values lie close.
     middle = order_statistics(sample, inside[0], (0.5,))
     apart = np.abs(middle - extremes) > 0.1 * np.ptp(extremes, axis=0)
-    return dense & follows & blind & apart
+    return dense & follows & blind & apart & (_count_inside(sample, extremes, near) < pile / 10)
 
 
 def given_bounds(bounds: Any, measured: Measurements, sample: Array) -> Bounds:

@@ -197,9 +197,9 @@ def _repeated_values(
         regions, fits = fill_regions(extremes, own, around), [filled, next_band][: cube.bands]
         if (found := find_clipping(extremes, own, fits, units.scale[at], regions)).any:
             scattered = not related and are_scattered(found.clipped_at, own, around)
-            impulses = are_salt_and_pepper(
-                extremes, own, next_band if related else beside, scattered
-            )
+            # Dense impulses inflate the level of a band that no others predict.
+            witness, near = next_band if related else beside, related * units.scale[at] / 4
+            impulses = are_salt_and_pepper(extremes, own, witness, scattered, near)
             bounds.clipped_at[:, at] = found.without_clipping(impulses & ~regions).clipped_at
     if given is not None:
         bounds = _with_given_bounds(bounds, given, measured)

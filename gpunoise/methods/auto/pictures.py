@@ -16,6 +16,7 @@ from gpunoise.methods.auto.errors import error_variance, interpolation_variance
 from gpunoise.methods.auto.mending import MendedPicture, impulsive_bands
 from gpunoise.methods.auto.model import AutoModel
 from gpunoise.methods.auto.nonlocal_filter import FAINT_PASSES, NonLocalFilter, Pass, is_faint
+from gpunoise.methods.auto.points import with_points_kept
 from gpunoise.methods.auto.standard import StandardCube
 from gpunoise.methods.auto.wavelet_pass import filter_wavelets
 from gpunoise.methods.auto.writing import Estimate
@@ -291,9 +292,10 @@ def denoise_pictures(
         elif is_faint(channels.variances / (1 + law.depends_on_signal * 0.6)):
             passes, coarser = FAINT_PASSES, max(too_sparse, 1)
         level = _Level(law, replace(spatial, passes=passes), channels, effort, coarser, too_sparse)
-        signal[:, :, part] = level.denoise(
-            picture.values[:, :, part], mend if needs_mending else None, rounds
-        )
+        found = level.denoise(picture.values[:, :, part], mend if needs_mending else None, rounds)
+        if law.depends_on_signal:
+            found = with_points_kept(picture.values[:, :, part], found, law.on(found))
+        signal[:, :, part] = found
     kept = np.where(noiseless, 1, _KEPT * (model.group > _NEIGHBOURS))
     errors = error_variance(signal, workable.at(signal), 0.9) if with_errors else None
     if errors is not None and needs_mending:

@@ -73,7 +73,8 @@ def _best_pile(ordered: HostArray, level: float, besides: list[_Pile]) -> _Pile 
     below, inside, above = np.diff(ordered.searchsorted(edges), axis=0).mT
     beside = np.maximum(below, above)  # the edge of a bounded band stands out from one side only
     # Speckle is densest at zero, but fades slowly from there.
-    contrast = np.where(np.minimum(below, above) < beside / 8, _CONTRAST_AT_EDGE, _LEAST_CONTRAST)
+    at_edge = (np.minimum(below, above) < beside / 8) | (edges[0].T < ordered[0])
+    contrast = np.where(at_edge, _CONTRAST_AT_EDGE, _LEAST_CONTRAST)
     scores = (inside - beside) / np.sqrt(inside + beside + 1) * (inside > contrast * beside)
     # A pile far from all else stands out equally at any width that holds it.
     best = scores.max(axis=1)
