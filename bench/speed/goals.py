@@ -16,6 +16,15 @@ class Goal(NamedTuple):
 
 GOALS = (
     Goal(None, ".*", "baseline, times", 0.95),
+    Goal(
+        "cpu",
+        "auto (usual|indian_pines|airport|jasper_ridge|reno|samson|cave) auto",
+        "baseline, times",
+        4,
+    ),
+    Goal("cpu", "auto_at_size (paper_faint|160x154|320x307) auto", "baseline, times", 4),
+    Goal("cpu", "effort paper_faint draft", "MNF, times", 2),
+    Goal("cpu", "effort indian_pines draft", "MNF, times", 1),
     # With the input itself, 4 times the cube's bytes.
     Goal("cpu", "auto_at_size paper_.*", "Memory", 3, at_most=True),
     Goal("cpu", "estimators (usual|tenfold|many_bands) auto", "scikit-image, times", 2),

@@ -90,7 +90,6 @@ def find_clipping(
     has others just inside it, or fills `regions`, or lies where one of the `fits` leans its way,
     such as the next pixel or band.
     """
-    xp = namespace(sample)
     if not have_piles(extremes, sample).any():
         return Bounds.open(extremes.shape[1])
     pile, neighbour = _counts_at_edge(sample, extremes)

@@ -198,7 +198,7 @@ def _repeated_values(
         if (found := find_clipping(extremes, own, fits, units.scale[at], regions)).any:
             scattered = not related and are_scattered(found.clipped_at, own, around)
             # Dense impulses inflate the level of a band that no others predict.
-            witness, near = next_band if related else beside, related * units.scale[at] / 4
+            witness, near = next_band if related else beside, related * units.scale[at] / 2
             impulses = are_salt_and_pepper(extremes, own, witness, scattered, near)
             bounds.clipped_at[:, at] = found.without_clipping(impulses & ~regions).clipped_at
     if given is not None:

@@ -15,7 +15,7 @@ _WIDTHS = 2 ** np.arange(-7, -1.9, 0.5)
 """Half the widths that are tried, in deviations of the noise."""
 _LIKELY, _SURE, _LEAST_CONTRAST = 3.8, 6.5, 1.3
 """Among hundreds of bands, chance makes a likely pile. So those count only beside a sure one."""
-_CONTRAST_AT_EDGE = 2.5
+_CONTRAST_AT_EDGE = 5.0
 _REACH = 1.35
 """Of the width at which a pile stands out. Its tails stay in, and make up for the sound values that
 are lost with it."""
@@ -73,7 +73,7 @@ def _best_pile(ordered: HostArray, level: float, besides: list[_Pile]) -> _Pile 
     below, inside, above = np.diff(ordered.searchsorted(edges), axis=0).mT
     beside = np.maximum(below, above)  # the edge of a bounded band stands out from one side only
     # Speckle is densest at zero, but fades slowly from there.
-    at_edge = (np.minimum(below, above) < beside / 8) | (edges[0].T < ordered[0])
+    at_edge = (np.minimum(below, above) < beside / 8) | (ordered[0] > edges[0].T)
     contrast = np.where(at_edge, _CONTRAST_AT_EDGE, _LEAST_CONTRAST)
     scores = (inside - beside) / np.sqrt(inside + beside + 1) * (inside > contrast * beside)
     # A pile far from all else stands out equally at any width that holds it.
