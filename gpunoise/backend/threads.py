@@ -120,6 +120,11 @@ def map_chunks(
             raise
 
 
+def concurrently(xp: Namespace, *tasks: Callable[[], Any]) -> list[Any]:
+    """The results of `tasks` that do not depend on each other, run as `map_chunks` runs them."""
+    return map_chunks(xp, lambda task: task(), tasks)
+
+
 def map_ranges(function: Callable[[int, int], Result], count: int, grain: int) -> list[Result]:
     """`function(start, stop)` over range(count), in one piece per thread of at least `grain`."""
     pieces = max(1, min(_free_threads(), count // max(grain, 1)))

@@ -39,7 +39,7 @@ from gpunoise.noise.variance import VarianceLaw
 from gpunoise.progress import Progress
 
 _HOT = 12
-_COUNTED_PIXELS = 1 << 17
+_COUNTED_PIXELS = _PILED_ELEMENTS = 1 << 17
 _MOST_CLUMPING = 0.2
 """A pile takes in the sound values within its reach too, and those lie side by side."""
 
@@ -191,8 +191,14 @@ def _repeated_values(
     sample, neighbours = alive(pixels), functools.cache(lambda: [*map(alive, pixels.neighbours())])
     bounds = Bounds.open(cube.bands)
     if len(at := np.flatnonzero(have_piles(measured.extremes, sample))):
-        extremes, (own, *around) = measured.extremes[:, at], of_bands(at, sample, *neighbours())
-        beside, next_band = around[0], next_bands(sample, at)
+        # Many bands with piles vouch for each other, so fewer pixels will do.
+        some = slice(None, None, max(1, len(sample) // max(_PILED_ELEMENTS // len(at), 1500)))
+        own, *around = of_bands(at, *(each[some] for each in (sample, *neighbours())))
+        extremes, beside, next_band = (
+            measured.extremes[:, at],
+            around[0],
+            next_bands(sample[some], at),
+        )
         filled = xp.where(xp.isnan(beside), xp.asarray(units.offset[at].astype(own.dtype)), beside)
         regions, fits = fill_regions(extremes, own, around), [filled, next_band][: cube.bands]
         if (found := find_clipping(extremes, own, fits, units.scale[at], regions)).any:

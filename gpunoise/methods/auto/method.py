@@ -39,7 +39,7 @@ from gpunoise.noise.faults.line_sums import LineSums, StripeFinder, sum_lines
 from gpunoise.noise.levels import FEW_BANDS, FEW_PIXELS
 from gpunoise.progress import Progress, silently
 
-# Reference patches lie 2, 3 or 4 apart, and twice that in a faint picture at half its size.
+# Reference patches lie 3 or 4 apart, and twice that in a faint picture at half its size.
 CUBE_OVERLAP, PICTURE_OVERLAP = Overlap(12, 12), Overlap(48, 24)
 _FLOATS_PER_PICTURE = 14
 _USUAL_RANK = 40

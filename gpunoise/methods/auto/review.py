@@ -4,11 +4,14 @@ Other bands cannot tell noise from a part of the scene that they do not share. N
 can: noise and impulses are much the same everywhere, and the scene is not.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpunoise.backend.arrays import Array, HostArray, namespace, to_host
+from gpunoise.backend.memory import chunk_elements
+from gpunoise.backend.threads import concurrently, map_chunks
 from gpunoise.engine.inpainting import neighbour_sums
 from gpunoise.methods.auto.learning import GridFit
 from gpunoise.methods.auto.pixels import PixelModel
@@ -56,6 +59,43 @@ class Review(NamedTuple):
     """Whether the residuals of many bands do, so that a few spectra cannot describe the cube."""
 
 
+class _Residuals(NamedTuple):
+    """(rows, cols, bands) arrays, but for the last. `scores` are NaN where there is no value."""
+
+    unbounded: Array
+    signal: Array
+    deviation: Array
+    scores: Array
+    own: Array
+    """The values themselves, in the units of `scores`."""
+    distances: Array
+    """Of each pixel from the mean spectrum."""
+
+    @classmethod
+    def of(cls, data: Array, model: PixelModel) -> "_Residuals":
+        cube, xp, noise, none = model.cube, model.xp, model.noise, np.zeros(data.shape[2])
+        score = Scorer(
+            noise.law, noise.bounds, none, noise.bounds.limits, none + np.inf, cube.lay_out
+        )
+        left = np.sqrt(np.maximum(1 - model.leverage, 0.05) * model.exposure)
+        sent = cube.send_all(left=left, rarity=1 / (model.strengths + 1))
+        spectra, step = data.reshape(-1, cube.bands), max(chunk_elements(xp) // cube.bands, 1)
+        arrays = xp.empty((5, *spectra.shape), data.dtype)
+
+        def judge(first: int) -> Array:
+            some = spectra[first : first + step]
+            model.gaussianise(some, None, 2, values := xp.empty_like(some))
+            unbounded, signal, deviation, scores, own = arrays[:, first : first + step]
+            unbounded[...] = fit = model.linear_fit(values).signal
+            scored, gaps = score(some.copy(), fit), 0 * some
+            signal[...], deviation[...] = scored.signal, scored.deviations + gaps
+            scores[...], own[...] = scored.scores / sent.left + gaps, some / (deviation * sent.left)
+            return model.project(values) ** 2 @ sent.rarity
+
+        distances = xp.concatenate(map_chunks(xp, judge, range(0, len(spectra), step)))
+        return cls._make([*arrays.reshape(5, *data.shape), distances])
+
+
 def review(blocks: StandardCube, fit: GridFit) -> Review:
     """Judge `fit` on an excerpt whose pixels have their true neighbours."""
     xp, noise, bands = blocks.xp, fit.noise, blocks.bands
@@ -65,23 +105,15 @@ def review(blocks: StandardCube, fit: GridFit) -> Review:
         return Review(np.zeros((2, 2)), none + 1, none, none > 0, bands, _are_unrelated(data))
     root = colouring(fit.lags) if fit.lags.any() else None
     model = PixelModel(blocks, fit.mean, fit.loadings, noise, root)
-    values = xp.empty_like(spectra := data.reshape(-1, bands))
-    model.gaussianise(spectra, None, 2, values)
-    unbounded, none = model.linear_fit(values).signal.reshape(data.shape), np.zeros(bands)
-    scorer = Scorer(
-        noise.law, noise.bounds, none, noise.bounds.limits, none + np.inf, blocks.lay_out
+    residuals, claimed = _Residuals.of(data, model), noise.share + noise.share_at_clip
+    odd = xp.abs(residuals.scores) > blocks.send(np.where(claimed < DENSE, _FAR_OUT, 3))
+    repairable, faults, unrelated = concurrently(
+        xp,
+        partial(_strike_usual_pixels, odd, residuals.distances),
+        partial(_fault_share, odd, claimed),
+        partial(_are_unrelated, data),
     )
-    scored = scorer(data.copy(), unbounded.copy())
-    signal, deviation = scored.signal, xp.where(xp.isnan(data), np.nan, scored.deviations)
-    left = blocks.send(np.sqrt(np.maximum(1 - model.leverage, 0.05) * model.exposure))
-    scores = xp.where(xp.isnan(data), np.nan, scored.scores / left)
-
-    claimed = noise.share + noise.share_at_clip
-    odd = xp.abs(scores) > blocks.send(np.where(claimed < DENSE, _FAR_OUT, 3))
-    repairable = _strike_usual_pixels(
-        odd, model.project(values) ** 2 @ blocks.send(1 / (model.strengths + 1))
-    )
-    faults = _fault_share(odd, claimed) * repairable
+    faults, (unbounded, signal, deviation, scores, own, _) = faults * repairable, residuals
     if (dense := faults >= DENSE).any():
         # Impulses pull a band towards their own mean, which leaves a part of its signal behind.
         agreement = _agreement_of_neighbours(_without_part(data, signal))
@@ -111,8 +143,8 @@ def review(blocks: StandardCube, fit: GridFit) -> Review:
     correlation = correlation * (not smooth)
     # Where bounds hide much of a pixel's spectrum, its fit errs alike all over the area.
     smooth &= noise.information.mean() > _MOSTLY_SEEN or not noise.bounds.any
-    share = _noise_share(scores, data / (deviation * left), correlation, faults < DENSE)
-    holds_scene = bool(smooth or np.mean(share < 1) > 0.25 or _are_unrelated(data))
+    share = _noise_share(scores, own, correlation, faults < DENSE)
+    holds_scene = bool(smooth or np.mean(share < 1) > 0.25 or unrelated)
     share = np.minimum(share, _share_of_speckle(noise, blocks.units))
     return Review(correlation, share, faults, repairable, freedom, holds_scene)
 

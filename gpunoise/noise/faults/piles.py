@@ -15,6 +15,7 @@ _WIDTHS = 2 ** np.arange(-7, -1.9, 0.5)
 """Half the widths that are tried, in deviations of the noise."""
 _LIKELY, _SURE, _LEAST_CONTRAST = 3.8, 6.5, 1.3
 """Among hundreds of bands, chance makes a likely pile. So those count only beside a sure one."""
+_CROWDED = 4.6
 _CONTRAST_AT_EDGE = 5.0
 _REACH = 1.35
 """Of the width at which a pile stands out. Its tails stay in, and make up for the sound values that
@@ -48,10 +49,29 @@ def find_piles(sample: Array, levels: HostArray) -> tuple[HostArray, HostArray]:
                 for side, pile in enumerate(sorted(piles[:2])):
                     found[:, side, band] = pile
 
-    map_ranges(search, len(levels), 16)
+    if _any_crowd(ordered, levels):
+        map_ranges(search, len(levels), 16)
     centres, reaches, evidence = found
     reaches *= evidence.max() > _SURE
     return np.where(reaches > 0, centres, np.nan), reaches
+
+
+def _any_crowd(ordered: HostArray, levels: HostArray) -> bool:
+    """Whether a run of some band's `ordered` values lies far closer than the runs on either side.
+
+    Every sure pile does, and this is far quicker to tell.
+    """
+    run = max(ordered.shape[1] // 200, 4)
+    while (run := run * 3 // 2) < ordered.shape[1]:
+        marks = ordered[:, :: run // 3]
+        with np.errstate(invalid="ignore"):  # missing values are infinite
+            widths = marks[:, 3:] - marks[:, :-3]
+            sides = np.pad(widths, ((0, 0), (3, 3)), constant_values=np.inf)
+            beside = np.fmin(sides[:, 6:], sides[:, :-6])
+            crowded = beside > widths * np.exp(_CROWDED / np.sqrt(run / 2))
+            if (crowded & (widths < 2 * _WIDTHS[-1] * levels[:, None])).any():
+                return True
+    return False
 
 
 def _best_pile(ordered: HostArray, level: float, besides: list[_Pile]) -> _Pile | None:

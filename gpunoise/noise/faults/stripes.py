@@ -108,7 +108,9 @@ def shrink_offsets(evidence: Evidence) -> HostArray:
     A band's lines are clean, or else have Gaussian offsets. EM finds their share and variance.
     """
     offsets, errors = evidence.offsets, np.minimum(evidence.errors, 1e12)
-    trend = np.stack([median_filter(band, _TREND_LINES, mode="mirror") for band in offsets.T], 1)
+    # SciPy is quick only along one axis, so the bands are laid end to end.
+    padded = np.pad(offsets.T, ((0, 0), (margin := _TREND_LINES // 2,) * 2), "reflect")
+    trend = median_filter(padded.ravel(), _TREND_LINES).reshape(padded.shape)[:, margin:-margin].T
     scatter = np.median((offsets - trend)[:: max(1, len(trend) // 200)] ** 2, axis=0)
     offsets = offsets - trend * (trend**2 > np.maximum(errors, 3 * scatter))
     squares, known = offsets**2, np.isfinite(evidence.errors)
