@@ -49,7 +49,7 @@ class ActiveBands:
         low, high = namespace(sample).asarray(extremes[:, varied].astype(sample.dtype))
         inside = (above := sample > low) & (sample < high)
         # A band of two values is a mask or a flag, and has no noise.
-        active, lit = fetch_together(inside.any(axis=0), above.mean(axis=0, dtype=np.float32))
+        active, lit = fetch_together(inside.any(axis=0), above.mean(axis=0))
         active, some = active > 0, slice(None, None, max(1, len(sample) // 2000))
         # Unless most bands are as sparse, as those of a few photons are.
         if np.median(lit) < _SPARSE:
