@@ -24,7 +24,6 @@ def test_no_band_is_harmed(seed):
         pytest.param(9203, id="stars under shot noise are no speckle"),
         pytest.param(11906, id="stars under speckle keep their height"),
         pytest.param(13205, id="a lone star is not dimmed until it passes for noise"),
-        pytest.param(13809, id="a law does not fall to nothing below what was measured"),
         pytest.param(13456, id="the dark end of speckle is no stuck value"),
         pytest.param(13497, id="clipped flat ground is no pepper"),
         pytest.param(9559, id="grey texture under shot noise is no grain"),

@@ -146,10 +146,8 @@ class BlockTable:
         # Points of light make a block the rougher the brighter it is, beyond what any noise does.
         sound = terms.sum(axis=0) < _MOST_RELATIVE * (unit + 3 * np.sqrt(terms[0])) ** 2
         terms[2] = np.minimum(terms[2], _MOST_RELATIVE * unit**2)
-        dimmest, bulk = np.nan_to_num(order_statistics(light, white, (0.02, 0.9)))
+        bulk = np.nan_to_num(order_statistics(light, white, (0.9,))[0])
         terms = _without_unseen_curve(terms, bulk)
-        # Nothing shows how quiet the picture is below its dimmest blocks.
-        terms[0] = np.maximum(terms[0], dimmest * (terms[1] + dimmest * terms[2]) / 4)
         law = VarianceLaw(dark, terms / unit ** np.c_[0:3]).floored(1e-9 * terms.sum(axis=0))
         brightest = known & (self.means >= bright)
         seen = (brightest & self.white).sum(axis=0) / np.maximum(brightest.sum(axis=0), 1)

@@ -21,7 +21,7 @@ _POOLED_BANDS = 9
 """Correlations are medians over this many bands, which a narrow absorption cannot move."""
 _LEAST_CORRELATION = 0.06
 _LEAST_EIGENVALUE = 0.01
-_ONE_BAND, _FAINT_FACTOR = 0.8, 4.0
+_ONE_BAND, _FAINT_FACTOR = 0.6, 4.0
 _MARGINS = (8, 4, 2, 2, 1.4)
 """Correlated noise that is taken for white turns into many faint factors, which then hide the
 correlation. So it is first measured beside the strong factors alone."""

@@ -101,14 +101,14 @@ def picture_noise(picture: Array, levels: HostArray, values: Array | None = None
     steps, law = photon_counts(picture)
     if law is not None:
         return replace(white, law=law, variance=blocks.mean_of(law), is_counts=True)
-    levels = within_finest_detail(levels, excerpt(picture, _DETAIL_PIXELS))
     if (law := blocks.rising_law()) is not None:
-        law = law.where(np.isfinite(law.terms[0]), VarianceLaw.constant(levels**2))
+        law = law.where(np.isfinite(law.terms[0]), white.law)
         white = replace(white, law=law, variance=blocks.mean_of(law))
     # Compression leaves blocks that look white, but for the finest detail that gave the level.
     agree = blocks.white & (blocks.variances < _MOST_OVER_LEVEL * white.law.at(blocks.means))
     looks_white = agree.sum(axis=0) > _WHITE_ENOUGH * np.isfinite(blocks.means).sum(axis=0)
     if law is None:
+        levels = within_finest_detail(levels, excerpt(picture, _DETAIL_PIXELS))
         white = replace(white, law=VarianceLaw.constant(levels**2), variance=levels**2)
     # A colour file may have white noise in its luminance, and coarse noise in its colours.
     is_quantised, grainy = bool((steps > 0).all()), None
