@@ -30,6 +30,7 @@ def test_no_band_is_harmed(seed):
         pytest.param(9923, id="coloured texture under shot noise is no grain"),
         pytest.param(9387, id="quiet dark ground is no stuck value"),
         pytest.param(9391, id="a bound that the other bands share is no stuck value"),
+        pytest.param(17032, id="a noiseless floor may fall by many decades"),
         pytest.param(9830, id="the wings of noiseless stars are no clipped noise"),
     ],
 )

@@ -157,7 +157,10 @@ def fit_blurs(spectrum: HostArray, widths: int = _FINE, most: float = np.inf) ->
     # The lowest ring has few frequencies, and most of the scene.
     trust = np.r_[0.5, np.ones(_RING_COUNT - 1)]
     columns = np.hstack([blurs, textures[:, : len(_TEXTURE_SLOPES) * (widths <= _FINE)]])
-    shares = nnls(columns * (trust / spectrum)[:, None], trust)[0][: len(WIDTHS)]
+    columns = columns * (trust / spectrum)[:, None]
+    # Under a steep spectrum the columns differ by many decades, and the solver would not end.
+    sizes = np.linalg.norm(columns, axis=0)
+    shares = (nnls(columns / sizes, trust, maxiter=1000)[0] / sizes)[: len(WIDTHS)]
     shares[widths:] = 0
     return shares
 
