@@ -2,9 +2,8 @@
 
 import functools
 
-import numpy as np
-
 from gpunoise.backend.arrays import Array, namespace
+from gpunoise.noise.faults.isolated_impulses import neighbours_of
 from gpunoise.noise.variance import DeviceLaw
 from gpunoise.ops.inlier_weights import TAIL_STEP
 
@@ -34,8 +33,4 @@ def with_points_kept(values: Array, signal: Array, law: DeviceLaw) -> Array:
 
 def _brightest_around(picture: Array, distance: int) -> Array:
     """Of the eight pixels at this `distance` along the axes and the diagonals."""
-    xp, (rows, cols, _) = namespace(picture), picture.shape
-    padded = xp.pad(picture, ((distance, distance), (distance, distance), (0, 0)), mode="reflect")
-    corners = [distance * np.array(shift) for shift in np.ndindex(3, 3) if shift != (1, 1)]
-    moved = (padded[top : top + rows, left : left + cols] for top, left in corners)
-    return functools.reduce(xp.maximum, moved)
+    return functools.reduce(namespace(picture).maximum, neighbours_of(picture, distance))

@@ -17,18 +17,19 @@ _SURE = 4.0
 """Standard errors"""
 
 
-def _neighbours(picture: Array) -> list[Array]:
-    """The picture moved by one pixel in each of the eight directions."""
+def neighbours_of(picture: Array, distance: int = 1) -> list[Array]:
+    """The picture moved by so many pixels in each of the eight directions."""
     rows, cols, _ = picture.shape
-    padded = namespace(picture).pad(picture, ((1, 1), (1, 1), (0, 0)), mode="reflect")
-    shifts = [shift for shift in np.ndindex(3, 3) if shift != (1, 1)]
+    margins = (distance, distance), (distance, distance), (0, 0)
+    padded = namespace(picture).pad(picture, margins, mode="reflect")
+    shifts = [distance * np.array(shift) for shift in np.ndindex(3, 3) if shift != (1, 1)]
     return [padded[down : down + rows, across : across + cols] for down, across in shifts]
 
 
 def local_medians(picture: Array) -> tuple[Array, Array]:
     """The median of each pixel's eight neighbours, and a robust variance of them."""
     xp, (rows, cols, bands) = namespace(picture), picture.shape
-    neighbours = _neighbours(picture)
+    neighbours = neighbours_of(picture)
     medians, variances = xp.empty((2, *picture.shape), picture.dtype)
     step = max(1, chunk_elements(xp) // (4 * cols * bands))
 
@@ -60,7 +61,7 @@ def find_impulses(picture: Array, extremes: HostArray) -> tuple[HostArray, HostA
     xp, bands = namespace(picture), picture.shape[2]
     values, medians, variances, *around = (
         part.reshape(-1, bands)
-        for part in (picture, *local_medians(picture), *_neighbours(picture))
+        for part in (picture, *local_medians(picture), *neighbours_of(picture))
     )
     away = values - medians
     typical = xp.sort(xp.ascontiguousarray(away[::3].T ** 2), axis=1)[:, len(away) // 6] / 0.53
